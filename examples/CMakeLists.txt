@@ -1,0 +1,10 @@
+foreach(example diamond overlap tower)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE clviz::clviz)
+  target_compile_definitions(${example} PRIVATE ${clviz_target_120} CL_HPP_ENABLE_EXCEPTIONS)
+endforeach()
+
+# Each checks its own result.
+add_test(NAME example.diamond COMMAND diamond)
+add_test(NAME example.overlap COMMAND overlap)
+add_test(NAME example.tower COMMAND tower --blocks 2 --channels 32 --batch 1,3 --passes 2 --threads 2)

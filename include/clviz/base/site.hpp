@@ -1,0 +1,18 @@
+#pragma once
+
+#include "clviz/base/config.hpp"
+
+CLVIZ_BEGIN_NAMESPACE
+
+/// A place in the application's source. Wrappers take one as a last, defaulted parameter; a helper of your own can do
+/// the same and pass it on. Intercepted calls have none.
+struct Site {
+  const char* file = nullptr;  ///< Not copied, so it must have static storage.
+  unsigned line = 0;
+
+  static constexpr Site here(const char* file = __builtin_FILE(), unsigned line = __builtin_LINE()) {
+    return {file, line};
+  }
+};
+
+CLVIZ_END_NAMESPACE

@@ -1,0 +1,239 @@
+// What a command does, as words that can be compared, interned and read back without its objects.
+//
+// A description is a header (call, line; file; scope; thread) and then fields, each a head word and its values.
+// A launch has a second one: the kernel, the number of arguments, two words for each, and then the wide values.
+#pragma once
+
+#include <array>
+
+#include "clviz/base/site.hpp"
+#include "clviz/base/words.hpp"
+#include "clviz/commands/op.hpp"
+#include "clviz/objects/arguments.hpp"
+#include "clviz/objects/info.hpp"
+#include "clviz/objects/memory.hpp"
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+enum class FieldKind : std::uint8_t {
+  object,   ///< A `MemoryInfo` and the part of it that is used.
+  host,     ///< An address in the application's own memory, and the part.
+  shared,   ///< An address given to an SVM or USM call, and the part.
+  mapped,   ///< The address that a map gave or an unmap took.
+  pattern,  ///< A size and that many bytes.
+  offset,
+  global,
+  local,
+};
+
+/// What a command does to memory, as bits.
+enum class Access : std::uint8_t { none = 0, read = 1, write = 2, read_write = 3 };
+
+constexpr bool reads(Access access) { return access == Access::read || access == Access::read_write; }
+constexpr bool writes(Access access) { return access == Access::write || access == Access::read_write; }
+
+/// What the host may do through a map.
+constexpr Access access_of(cl_map_flags flags) {
+  if ((flags & CL_MAP_WRITE_INVALIDATE_REGION) != 0) return Access::write;
+  return flags == CL_MAP_READ ? Access::read : Access::read_write;
+}
+
+/// The part of a memory operand that is used: all of it or an unknown part, a run of bytes, or a box.
+class Part {
+ public:
+  Part() = default;
+  Part(std::size_t offset, std::size_t size) : count_(2), words_{offset, size} {}
+  /// Pixels of an image. With pitches, bytes of a buffer; a pitch of zero means tightly packed, as in OpenCL.
+  Part(const std::size_t* origin, const std::size_t* region, std::size_t row_pitch = 0, std::size_t slice_pitch = 0)
+      : count_(8), words_{origin[0], origin[1], origin[2], region[0], region[1], region[2], row_pitch, slice_pitch} {
+    if (row_pitch == 0) words_[6] = region[0];
+    if (slice_pitch == 0) words_[7] = words_[6] * region[1];
+  }
+  explicit Part(Span<const Word> words) : count_(words.size()) {
+    std::copy(words.begin(), words.end(), words_.begin());
+  }
+
+  static Part first(std::size_t size) { return {std::size_t{0}, size}; }
+
+  bool is_whole() const { return count_ == 0; }
+  bool is_box() const { return count_ == 8; }
+  Word origin(std::size_t axis) const { return is_box() || axis == 0 ? words_[axis] : 0; }
+  Word extent(std::size_t axis) const { return is_box() ? words_[3 + axis] : axis == 0 ? words_[1] : 1; }
+  Word row_pitch() const { return words_[6]; }
+  Word slice_pitch() const { return words_[7]; }
+  Span<const Word> words() const { return {words_.data(), count_}; }
+
+ private:
+  std::size_t count_ = 0;
+  std::array<Word, 8> words_{};
+};
+
+/// Builds a description.
+class Description {
+ public:
+  static constexpr std::size_t header_words = 4;
+
+  CLVIZ_ALWAYS_INLINE Description(Op op, Site site, const ThreadState& thread) {
+    Word* header = words_.extend(header_words);
+    header[0] = Word{site.line} << 32U | static_cast<Word>(op);
+    header[1] = to_word(site.file);
+    header[2] = to_word(thread.scope);
+    header[3] = thread.id;
+  }
+
+  /// Returns the object's info, or null if the driver accepted something that is not a memory object.
+  const MemoryInfo* object(cl_mem memory, Access access, const Part& part = {}) {
+    const MemoryInfo* object = the<MemoryTable>().info_of(memory);
+    if (object != nullptr) operand(FieldKind::object, object, access, part);
+    return object;
+  }
+  void host(const void* address, Access access, const Part& part) { operand(FieldKind::host, address, access, part); }
+  void shared(const void* address, Access access, const Part& part = {}) {
+    operand(FieldKind::shared, address, access, part);
+  }
+  void mapped(const void* address) { operand(FieldKind::mapped, address, Access::none, {}); }
+
+  void pattern(const void* bytes, std::size_t size) {
+    Word* values = field(FieldKind::pattern, Access::none, 1 + words_for(size));
+    values[words_for(size)] = 0;
+    values[0] = size;
+    std::memcpy(values + 1, bytes, size);
+  }
+
+  /// An offset, global size or local size. Null is left out.
+  CLVIZ_ALWAYS_INLINE void range(FieldKind kind, const std::size_t* sizes, std::size_t dimensions) {
+    if (sizes == nullptr) return;
+    Word* values = field(kind, Access::none, dimensions);
+    for (std::size_t axis = 0; axis < dimensions; ++axis) values[axis] = sizes[axis];
+  }
+
+  Span<const Word> words() const { return {words_.begin(), words_.size()}; }
+
+ private:
+  CLVIZ_ALWAYS_INLINE Word* field(FieldKind kind, Access access, std::size_t count) {
+    Word* head = words_.extend(1 + count);
+    *head = Word{count} << 16U | static_cast<Word>(access) << 8U | static_cast<Word>(kind);
+    return head + 1;
+  }
+
+  void operand(FieldKind kind, const void* address, Access access, const Part& part) {
+    Word* values = field(kind, access, 1 + part.words().size());
+    values[0] = to_word(address);
+    std::copy(part.words().begin(), part.words().end(), values + 1);
+  }
+
+  Scratch<Word, 32> words_;
+};
+
+struct Field {
+  FieldKind kind;
+  Access access;
+  Span<const Word> values;
+
+  const MemoryInfo& object() const { return *from_word<const MemoryInfo>(values[0]); }
+  Word address() const { return values[0]; }
+  Part part() const { return Part({values.first + 1, values.size() - 1}); }
+};
+
+/// Reads a description.
+class Described {
+ public:
+  explicit Described(Span<const Word> words) : words_(words) {}
+
+  Op op() const { return static_cast<Op>(words_[0] & 0xFFU); }
+  Site site() const { return {from_word<const char>(words_[1]), static_cast<unsigned>(words_[0] >> 32U)}; }
+  const ScopeInfo* scope() const { return from_word<const ScopeInfo>(words_[2]); }
+  Word thread() const { return words_[3]; }
+
+  template <class Visit>
+  void for_each_field(Visit visit) const {
+    for (const Word* head = words_.first + Description::header_words; head != words_.end();) {
+      const Field field{static_cast<FieldKind>(*head & 0xFFU),
+                        static_cast<Access>(*head >> 8U & 0xFFU),
+                        {head + 1, static_cast<std::size_t>(*head >> 16U)}};
+      visit(field);
+      head = field.values.end();
+    }
+  }
+
+  /// Visits what must stay alive for this to be read.
+  template <class Visit>
+  void for_each_info(Visit visit) const {
+    if (scope() != nullptr) visit(*scope());
+    for_each_field([&](const Field& field) {
+      if (field.kind == FieldKind::object) visit(field.object());
+    });
+  }
+
+ private:
+  Span<const Word> words_;
+};
+
+using LaunchWords = Scratch<Word, 64>;
+
+inline void describe_launch(LaunchWords& words, const KernelInfo& kernel, const Arguments& arguments) {
+  const std::size_t count = arguments.size();
+  Word* out = words.extend(2 + 2 * count);
+  *out++ = to_word(&kernel);
+  *out++ = count;
+  MemoryTable& memory = the<MemoryTable>();
+  for (std::size_t index = 0; index < count; ++index) {
+    Arguments::Slot slot = arguments[index];
+    if (slot.may_be_handle()) {
+      if (const MemoryEntry* entry = memory.find(from_word<const void>(slot.bits))) {
+        slot = {Arguments::head_of(ArgumentKind::object, sizeof(void*)), to_word(entry->info.get())};
+      }
+    }
+    *out++ = slot.head;
+    *out++ = slot.bits;
+  }
+  for (std::size_t index = 0; arguments.any_wide() && index < count; ++index) {
+    if (!arguments[index].is_wide()) continue;
+    const std::size_t size = words_for(arguments[index].size());
+    std::copy_n(arguments.value(index), size, words.extend(size));
+  }
+}
+
+struct DescribedArgument {
+  std::size_t index;
+  ArgumentKind kind;
+  std::size_t size;
+  const Word* value;
+
+  const MemoryInfo& object() const { return *from_word<const MemoryInfo>(*value); }
+};
+
+/// Reads the kernel and arguments of a launch.
+class DescribedLaunch {
+ public:
+  explicit DescribedLaunch(Span<const Word> words) : words_(words.first) {}
+
+  const KernelInfo& kernel() const { return *from_word<const KernelInfo>(words_[0]); }
+
+  template <class Visit>
+  void for_each_argument(Visit visit) const {
+    const auto count = static_cast<std::size_t>(words_[1]);
+    const Word* wide = words_ + 2 + 2 * count;
+    for (std::size_t index = 0; index < count; ++index) {
+      const Word* pair = words_ + 2 + 2 * index;
+      const Arguments::Slot slot{pair[0], pair[1]};
+      visit(DescribedArgument{index, slot.kind(), slot.size(), slot.is_wide() ? wide : pair + 1});
+      if (slot.is_wide()) wide += words_for(slot.size());
+    }
+  }
+
+  template <class Visit>
+  void for_each_info(Visit visit) const {
+    visit(kernel());
+    for_each_argument([&](const DescribedArgument& argument) {
+      if (argument.kind == ArgumentKind::object) visit(argument.object());
+    });
+  }
+
+ private:
+  const Word* words_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE

@@ -1,0 +1,120 @@
+// The real entry points behind those that clviz intercepts. clviz's own calls go through here, so they are never seen
+// as the application's.
+#pragma once
+
+#include <type_traits>
+
+#include "clviz/base/modules.hpp"
+#include "clviz/base/opencl.hpp"
+#include "clviz/base/process.hpp"
+
+// clang-format off
+#define CLVIZ_CALLS_1_2(X) \
+  X(clCreateCommandQueue) X(clRetainCommandQueue) X(clReleaseCommandQueue) X(clFinish) \
+  X(clCreateBuffer) X(clCreateSubBuffer) X(clCreateImage) X(clCreateImage2D) X(clCreateImage3D) \
+  X(clCreateFromGLBuffer) X(clCreateFromGLTexture) X(clCreateFromGLRenderbuffer) \
+  X(clCreateSampler) X(clReleaseSampler) \
+  X(clCreateKernel) X(clCreateKernelsInProgram) X(clRetainKernel) X(clReleaseKernel) X(clSetKernelArg) \
+  X(clCreateUserEvent) X(clWaitForEvents) X(clGetEventInfo) X(clSetEventCallback) \
+  X(clGetExtensionFunctionAddress) X(clGetExtensionFunctionAddressForPlatform) \
+  X(clEnqueueNDRangeKernel) X(clEnqueueTask) X(clEnqueueNativeKernel) \
+  X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clEnqueueCopyBuffer) X(clEnqueueFillBuffer) X(clEnqueueMapBuffer) \
+  X(clEnqueueReadBufferRect) X(clEnqueueWriteBufferRect) X(clEnqueueCopyBufferRect) \
+  X(clEnqueueReadImage) X(clEnqueueWriteImage) X(clEnqueueCopyImage) X(clEnqueueFillImage) X(clEnqueueMapImage) \
+  X(clEnqueueCopyImageToBuffer) X(clEnqueueCopyBufferToImage) X(clEnqueueUnmapMemObject) \
+  X(clEnqueueMigrateMemObjects) X(clEnqueueAcquireGLObjects) X(clEnqueueReleaseGLObjects) \
+  X(clEnqueueMarkerWithWaitList) X(clEnqueueBarrierWithWaitList) \
+  X(clEnqueueMarker) X(clEnqueueBarrier) X(clEnqueueWaitForEvents)
+#define CLVIZ_CALLS_2_0(X) \
+  X(clCreateCommandQueueWithProperties) X(clCreatePipe) X(clCreateSamplerWithProperties) \
+  X(clSetKernelArgSVMPointer) X(clSetKernelExecInfo) \
+  X(clEnqueueSVMFree) X(clEnqueueSVMMemcpy) X(clEnqueueSVMMemFill) X(clEnqueueSVMMap) X(clEnqueueSVMUnmap)
+#define CLVIZ_CALLS_2_1(X) X(clCloneKernel) X(clEnqueueSVMMigrateMem)
+#define CLVIZ_CALLS_3_0(X) X(clCreateBufferWithProperties) X(clCreateImageWithProperties)
+#define CLVIZ_CALLS(X) CLVIZ_CALLS_1_2(X) CLVIZ_CALLS_2_0(X) CLVIZ_CALLS_2_1(X) CLVIZ_CALLS_3_0(X)
+// clang-format on
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#pragma GCC diagnostic ignored "-Wignored-attributes"
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Stands in for an entry point that the loader or the platform lacks.
+template <class Result, class... Parameters>
+Result CL_API_CALL unavailable([[maybe_unused]] Parameters... parameters) {
+  if constexpr (std::is_pointer_v<Result>) {
+    const auto report = [](auto parameter) {
+      if constexpr (std::is_same_v<decltype(parameter), cl_int*>) {
+        if (parameter != nullptr) *parameter = CL_INVALID_OPERATION;
+      }
+    };
+    (report(parameters), ...);
+    return nullptr;
+  } else {
+    return CL_INVALID_OPERATION;
+  }
+}
+
+/// Sets `function` to `address` unless that is null.
+template <class Function>
+void bind(Function& function, void* address) {
+  if (address != nullptr) function = reinterpret_cast<Function>(address);
+}
+
+struct Driver {
+  static constexpr Singleton singleton = Singleton::driver;
+
+#define CLVIZ_MEMBER(name) decltype(&::name) name = unavailable;
+  CLVIZ_CALLS(CLVIZ_MEMBER)
+#undef CLVIZ_MEMBER
+
+  CLVIZ_COLD Driver() {
+    if (void* library = opencl_library()) {
+#define CLVIZ_LOAD(name) detail::bind(name, library_symbol(library, #name));
+      CLVIZ_CALLS(CLVIZ_LOAD)
+#undef CLVIZ_LOAD
+      return;
+    }
+    // OpenCL is linked in, and its definitions replace the intercepting ones. It may be no newer than the target.
+#define CLVIZ_LINK(name) name = &::name;
+    CLVIZ_CALLS_1_2(CLVIZ_LINK)
+#ifdef CL_VERSION_2_0
+    CLVIZ_CALLS_2_0(CLVIZ_LINK)
+#endif
+#ifdef CL_VERSION_2_1
+    CLVIZ_CALLS_2_1(CLVIZ_LINK)
+#endif
+#ifdef CL_VERSION_3_0
+    CLVIZ_CALLS_3_0(CLVIZ_LINK)
+#endif
+#undef CLVIZ_LINK
+  }
+};
+
+CLVIZ_ALWAYS_INLINE const Driver& driver() { return the<Driver>(); }
+
+/// One fixed-size property from a `clGet*Info` function, or zero if the query fails.
+template <class T, class Query, class Handle>
+CLVIZ_ALWAYS_INLINE T info(Query query, Handle handle, cl_uint name) {
+  T value{};
+  query(handle, name, sizeof(T), &value, nullptr);  // NOLINT(bugprone-sizeof-expression)
+  return value;
+}
+
+/// One text property from a `clGet*Info` function, or nothing if the query fails.
+template <class Query, class Handle>
+std::string text_info(Query query, Handle handle, cl_uint name) {
+  std::size_t size = 0;
+  if (query(handle, name, 0, nullptr, &size) != CL_SUCCESS) return {};
+  std::string text(size, '\0');
+  query(handle, name, size, text.data(), nullptr);
+  text.resize(std::char_traits<char>::length(text.c_str()));
+  return text;
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+#pragma GCC diagnostic pop

@@ -1,0 +1,171 @@
+// Commands in words.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <iterator>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "clviz/record/snapshot.hpp"
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// "file:line" with the file's last component, or nothing. Directories differ between builds of one program.
+inline std::string site_text(Site site) {
+  if (site.file == nullptr) return {};
+  const std::string_view path = site.file;
+  return fmt::format("{}:{}", path.substr(path.find_last_of("/\\") + 1), site.line);
+}
+
+inline std::string wait_text(const WaitData& wait) { return op_text(wait.described().op()) + "()"; }
+
+class Labels {
+ public:
+  explicit Labels(const SnapshotData& data) : data_(data) {}
+
+  const std::string& name(const MemoryInfo& object) const { return data_.object_names.at(&object); }
+
+  /// The name of an operand. Addresses are numbered in the order they are asked for.
+  const std::string& name(const Field& field) {
+    return field.kind == FieldKind::object ? name(field.object())
+                                           : pointer_name(field.address(), field.kind == FieldKind::host);
+  }
+
+  const std::string& pointer_name(Word address, bool is_host) {
+    auto& names = is_host ? host_names_ : shared_names_;
+    const auto [known, is_new] = names.try_emplace(address);
+    if (is_new) known->second = (is_host ? "host" : "ptr") + std::to_string(names.size() - 1);
+    return known->second;
+  }
+
+  /// The node's name, and below it the device memory of a command that is not a launch.
+  void append_title(std::string& out, const Node& node) {
+    out += node.name();
+    std::size_t shown = 0;
+    Access previous = Access::none;
+    node.data().described().for_each_field([&](const Field& field) {
+      if (field.kind != FieldKind::object && field.kind != FieldKind::shared) return;
+      if (++shown > 3) {
+        if (shown == 4) out += ", ...";
+        return;
+      }
+      out += shown == 1 ? "\n" : previous == Access::read && field.access == Access::write ? " -> " : ", ";
+      out += name(field);
+      previous = field.access;
+    });
+  }
+
+  /// Ranges, arguments, sizes, queue, thread and place, a line for each.
+  void append_details(std::string& out, const Node& node) {
+    const NodeData& data = node.data();
+    if (node.kind() != NodeKind::command) {
+      out += node.kind() == NodeKind::user_event ? "completed by the host"
+                                                 : "the event of a command that is not in this recording";
+      return;
+    }
+    data.described().for_each_field([&](const Field& field) { append_field(out, field); });
+    if (data.launch != nullptr) append_arguments(out, data.launched());
+    out += data_.queues[data.queue].name;
+    out += ", thread ";
+    append_number(out, data.thread);
+    if (node.site().file != nullptr) (out += '\n') += site_text(node.site());
+  }
+
+ private:
+  template <class Number>
+  static void append_number(std::string& out, Number number) {
+    const fmt::format_int text(number);
+    out.append(text.data(), text.size());
+  }
+
+  void append_field(std::string& out, const Field& field) {
+    switch (field.kind) {
+      case FieldKind::mapped: return;
+      case FieldKind::pattern:
+        out += "pattern ";
+        append_value(out, &field.values[1], static_cast<std::size_t>(field.values[0]));
+        break;
+      case FieldKind::offset:
+      case FieldKind::global:
+      case FieldKind::local:
+        out += field.kind == FieldKind::offset ? "offset " : field.kind == FieldKind::global ? "global " : "local ";
+        for (const Word& size : field.values) {
+          if (&size != field.values.begin()) out += field.kind == FieldKind::offset ? ", " : " x ";
+          append_number(out, size);
+        }
+        break;
+      default:
+        out += field.access == Access::read_write ? "reads and writes "
+               : reads(field.access)              ? "reads "
+               : writes(field.access)             ? "writes "
+                                                  : "";
+        out += name(field);
+        append_part(out, field.part(), field.kind == FieldKind::object && field.object().pixel_size != 0);
+    }
+    out += '\n';
+  }
+
+  static void append_part(std::string& out, const Part& part, bool in_pixels) {
+    const auto to = std::back_inserter(out);
+    if (part.is_box()) {
+      fmt::format_to(to, ", {} x {} x {} {} at ({}, {}, {})", part.extent(0), part.extent(1), part.extent(2),
+                     in_pixels ? "pixels" : "B", part.origin(0), part.origin(1), part.origin(2));
+      if (!in_pixels) fmt::format_to(to, ", pitches {}, {}", part.row_pitch(), part.slice_pitch());
+    } else if (!part.is_whole()) {
+      append_number(out += ", ", part.extent(0));
+      out += " B";
+      if (part.origin(0) != 0) append_number(out += " at ", part.origin(0));
+    }
+  }
+
+  void append_arguments(std::string& out, const DescribedLaunch& launch) {
+    bool any = false;
+    launch.for_each_argument([&](const DescribedArgument& argument) {
+      out += !std::exchange(any, true) ? "(" : argument.index % 4 == 0 ? ",\n" : ", ";
+      switch (argument.kind) {
+        case ArgumentKind::unset: out += '?'; break;
+        case ArgumentKind::object: out += name(argument.object()); break;
+        case ArgumentKind::bytes: append_value(out, argument.value, argument.size); break;
+        case ArgumentKind::no_value:
+          append_number(out += argument.size == sizeof(cl_mem) ? "null or local " : "local ", argument.size);
+          out += " B";
+          break;
+        default: out += *argument.value != 0 ? pointer_name(*argument.value, false) : "null";
+      }
+    });
+    if (any) out += ")\n";
+  }
+
+  /// OpenCL does not say what type a value has. Small integers are rarely meant as floats, so only for other bit
+  /// patterns is the floating-point reading given, after the bits.
+  static void append_value(std::string& out, const Word* value, std::size_t size) {
+    if (size == 4) return append_scalar<std::int32_t, float>(out, value, 23);
+    if (size == 8) return append_scalar<std::int64_t, double>(out, value, 52);
+    const auto* bytes = reinterpret_cast<const unsigned char*>(value);
+    out += '{';
+    for (std::size_t at = 0; at < std::min<std::size_t>(size, 32); ++at) {
+      fmt::format_to(std::back_inserter(out), "{}{:02x}", at != 0 && at % 4 == 0 ? " " : "", bytes[at]);
+    }
+    out += size > 32 ? fmt::format(" ... {} B}}", size) : "}";
+  }
+
+  template <class Integer, class Real>
+  static void append_scalar(std::string& out, const Word* value, unsigned mantissa_bits) {
+    Integer integer = 0;
+    Real real = 0;
+    std::memcpy(&integer, value, sizeof integer);
+    std::memcpy(&real, value, sizeof real);
+    const Integer small = Integer{1} << mantissa_bits;
+    if (integer > -small && integer < small) return append_number(out, integer);
+    fmt::format_to(std::back_inserter(out), "{:#x} ({})", static_cast<std::make_unsigned_t<Integer>>(integer), real);
+  }
+
+  const SnapshotData& data_;
+  std::unordered_map<Word, std::string> host_names_, shared_names_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE

@@ -1,0 +1,76 @@
+// The form of a log in memory.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "clviz/base/words.hpp"
+#include "clviz/record/clock.hpp"
+#include "clviz/record/pool.hpp"
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// An event, as a later command or wait saw it. Drivers reuse the address of a released event at once, so it stands
+/// for the newest command of `queue` that returned `handle` and was submitted no later than `horizon`.
+struct EventRef {
+  Word handle;
+  /// For a user event, when it was created. For a queue that no graph records, a count of its events.
+  Stamp horizon;
+  Word queue : 48;  ///< A `QueueInfo::serial`, or zero if the event has no queue that clviz knows.
+  Word type : 16;   ///< Its `CL_EVENT_COMMAND_TYPE`.
+};
+
+enum class RecordKind : std::uint8_t {
+  command,
+  wait_for_queue,    ///< The host saw every command up to the stamp `subject` complete.
+  wait_for_command,  ///< The host saw the command with the stamp `subject` complete.
+  wait_for_event,    ///< The host saw the one event that follows complete.
+  unrecorded_event,  ///< A command that was not recorded returned the event `subject`.
+};
+
+/// Followed in its chunk by `event_count` of `EventRef`.
+struct Record {
+  Stamp stamp;
+  Word subject;  ///< For a command, the event that it returned, if any.
+  Pool::Id description;
+  Pool::Id launch;
+  std::uint32_t event_count;
+  std::uint16_t event_type;
+  RecordKind kind;
+
+  Span<const EventRef> events() const { return {reinterpret_cast<const EventRef*>(this + 1), event_count}; }
+  static constexpr std::size_t bytes_with(std::size_t events) { return sizeof(Record) + events * sizeof(EventRef); }
+};
+static_assert(sizeof(Record) == 32 && sizeof(EventRef) == 24);
+
+/// Consecutive records of one queue. One thread appends at a time, and any may read up to `size`.
+struct alignas(64) Chunk {
+  static constexpr std::size_t smallest = 256;
+  static constexpr std::size_t largest = 8192;  ///< Unless one record needs more.
+
+  std::atomic<std::size_t> size{0};
+  std::size_t capacity = 0;
+  std::unique_ptr<unsigned char[]> bytes;
+  std::shared_ptr<const Pool> pool;
+  std::shared_ptr<const QueueInfo> queue;  ///< Null for waits on user events.
+
+  // For the store, once the chunk is closed.
+  std::size_t commands = 0;
+  std::size_t weight = 0;  ///< In bytes, with what its records added to the pool.
+  Stamp newest = 0;
+  std::size_t open_index = 0;
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    const std::size_t end = size.load(std::memory_order_acquire);
+    for (std::size_t at = 0; at < end;) {
+      const Record& record = *reinterpret_cast<const Record*>(&bytes[at]);
+      visit(record);
+      at += Record::bytes_with(record.event_count);
+    }
+  }
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "clviz/base/spin_lock.hpp"
+#include "clviz/objects/handle_table.hpp"
+#include "clviz/record/log.hpp"
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// What clviz keeps for one command queue.
+///
+/// Threads take turns at entering the driver, so that stamps follow the driver's order. A turn is not a lock: a thread
+/// that has waited long enough concludes that the holder's command is in the queue and that its call is blocked, and
+/// goes ahead. So does a callback that enqueues from inside an enqueue. Once threads have met, blocking commands give
+/// up the turn before they block, and the order is exact.
+struct QueueState : Tracked {
+  /// Whether calls need more than passing on.
+  std::atomic<bool> watched{false};
+  std::atomic<std::uint64_t> serial{0};
+  /// The newest command whose enqueue has returned.
+  std::atomic<Stamp> committed{0};
+  std::atomic<std::uint64_t> unwatched_events{0};
+  /// References that were seen being taken, and `Queue` wrappers.
+  std::atomic<std::int64_t> owners{0};
+
+  SpinLock lock;  ///< Guards the rest, and is never held during a driver call.
+  std::shared_ptr<const QueueInfo> info;
+  std::vector<std::unique_ptr<Log>> logs;
+
+  struct Turn {
+    Stamp stamp;
+    std::uint64_t serial;
+    bool must_not_block;
+  };
+
+  CLVIZ_ALWAYS_INLINE Turn take_turn(ThreadState& thread, bool blocking, bool waits) {
+    Clock& clock = the<Clock>();
+    lock.lock();
+    if (turn_ != 0) wait_for_turn(thread);
+    turn_ = issued_ = clock.next(thread, issued_, waits);
+    holder_ = &thread;
+    holder_blocks_ = blocking && !threads_met_;
+    const Turn turn{turn_, serial.load(std::memory_order_relaxed), blocking && threads_met_};
+    lock.unlock();
+    return turn;
+  }
+
+  /// Needs `lock`.
+  void end_turn(const Turn& turn) {
+    if (turn_ == turn.stamp) turn_ = 0;
+  }
+
+  /// Makes this the state of another queue. Needs `lock`.
+  void reset(std::shared_ptr<const QueueInfo> queue) {
+    logs.clear();
+    update_watched();
+    serial = queue != nullptr ? queue->serial : 0;
+    info = std::move(queue);
+    committed = turn_ = 0;
+    threads_met_ = false;
+  }
+
+  void update_watched() { watched = !logs.empty(); }
+
+  void record_into(const std::shared_ptr<Store>& store) {
+    if constexpr (!recording_compiled) return;
+    const std::lock_guard<SpinLock> guard(lock);
+    for (const auto& log : logs) {
+      if (&log->store() == store.get()) return;
+    }
+    logs.push_back(std::make_unique<Log>(store, info));
+    update_watched();
+  }
+
+  void stop_recording_into(const Store& store) {
+    const std::lock_guard<SpinLock> guard(lock);
+    logs.erase(std::remove_if(logs.begin(), logs.end(), [&](const auto& log) { return &log->store() == &store; }),
+               logs.end());
+    update_watched();
+  }
+
+ private:
+  CLVIZ_COLD void wait_for_turn(const ThreadState& thread) {
+    using std::chrono::milliseconds;
+    using std::chrono::steady_clock;
+    Stamp observed = 0;
+    steady_clock::time_point deadline;
+    for (unsigned attempt = 0; turn_ != 0 && holder_ != &thread; ++attempt) {
+      threads_met_ = true;
+      if (turn_ != observed) {
+        observed = turn_;
+        deadline = steady_clock::now() + milliseconds(holder_blocks_ ? 50 : 1000);
+      } else if (steady_clock::now() > deadline) {
+        return;
+      }
+      lock.unlock();
+      back_off(attempt);
+      lock.lock();
+    }
+  }
+
+  Stamp issued_ = 0;
+  Stamp turn_ = 0;
+  const ThreadState* holder_ = nullptr;
+  bool holder_blocks_ = false;
+  bool threads_met_ = false;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE

@@ -1,0 +1,101 @@
+// Every way in which the host learns that commands are complete.
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "clviz/base/error.hpp"
+#include "clviz/record/events.hpp"
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Logs a wait that has just succeeded, unless the queue is no longer the one with this `serial`.
+inline void log_wait(QueueState& queue, std::uint64_t serial, Op op, Site site, const Record& record,
+                     const EventRef* event = nullptr) {
+  const Description description(op, site, this_thread());
+  const std::lock_guard<SpinLock> guard(queue.lock);
+  if (queue.serial != serial) return;
+  for (const auto& log : queue.logs) log->add_wait(record, description, event);
+}
+
+inline Record wait_record(RecordKind kind, Stamp stamp, Stamp subject = 0) {
+  return {stamp, subject, Pool::none, Pool::none, kind == RecordKind::wait_for_event ? 1U : 0U, 0, kind};
+}
+
+inline void log_wait(const FoundEvent& event, Op op, Site site, Stamp stamp) {
+  if (event.queue == nullptr) return;
+  log_wait(*event.queue, event.ref.queue, op, site, wait_record(RecordKind::wait_for_event, stamp), &event.ref);
+}
+
+inline void log_wait(Span<const cl_event> events, Op op, Site site) noexcept {
+  if (!recording_compiled || !the<QueueTable>().host.watched) return;
+  keep_books([&] {
+    const Stamp stamp = stamp_now();
+    for (cl_event event : events) log_wait(find_event(event), op, site, stamp);
+  });
+}
+
+inline cl_int finish(cl_command_queue queue, Site site = {}) {
+  QueueState* state = the<QueueTable>().find(queue);
+  if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
+  const std::uint64_t serial = state->serial;
+  const Stamp horizon = state->committed;
+  const cl_int error = from_driver(driver().clFinish(queue), name_of(Op::finish));
+  if (recording_compiled && error == CL_SUCCESS) {
+    keep_books([&] {
+      log_wait(*state, serial, Op::finish, site, wait_record(RecordKind::wait_for_queue, stamp_now(), horizon));
+    });
+  }
+  return error;
+}
+
+inline cl_int wait_for_events(cl_uint count, const cl_event* events, Site site = {}) {
+  const cl_int error = from_driver(driver().clWaitForEvents(count, events), name_of(Op::wait_for_events));
+  if (error == CL_SUCCESS) log_wait({events, count}, Op::wait_for_events, site);
+  return error;
+}
+
+/// `clGetEventInfo`. A status of complete is a host wait.
+inline cl_int query_event(cl_event event, cl_event_info name, size_t size, void* value, size_t* size_out,
+                          Site site = {}) {
+  const cl_int error = from_driver(driver().clGetEventInfo(event, name, size, value, size_out), name_of(Op::poll));
+  if (error == CL_SUCCESS && name == CL_EVENT_COMMAND_EXECUTION_STATUS && value != nullptr) {
+    cl_int status = 0;
+    std::memcpy(&status, value, sizeof status);
+    if (status == CL_COMPLETE) log_wait({&event, 1}, Op::poll, site);
+  }
+  return error;
+}
+
+using EventCallback = void(CL_CALLBACK*)(cl_event, cl_int, void*);
+
+/// `clSetEventCallback`. What a completion callback enqueues comes after the event's command.
+inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback callback, void* data, Site site = {}) {
+  struct Relay {
+    EventCallback callback;
+    void* data;
+    Site site;
+    FoundEvent event;
+
+    static void CL_CALLBACK run(cl_event done, cl_int outcome, void* self) {
+      const std::unique_ptr<Relay> relay(static_cast<Relay*>(self));
+      if (outcome == CL_COMPLETE) keep_books([&] { log_wait(relay->event, Op::callback, relay->site, stamp_now()); });
+      relay->callback(done, outcome, relay->data);
+    }
+  };
+  Relay* relay = nullptr;
+  if (recording_compiled && status == CL_COMPLETE && callback != nullptr && the<QueueTable>().host.watched) {
+    keep_books([&] {
+      const FoundEvent found = find_event(event);
+      if (found.queue != nullptr) relay = new Relay{callback, data, site, found};
+    });
+  }
+  const cl_int error = relay != nullptr ? driver().clSetEventCallback(event, status, Relay::run, relay)
+                                        : driver().clSetEventCallback(event, status, callback, data);
+  if (error != CL_SUCCESS) delete relay;
+  return from_driver(error, name_of(Op::callback));
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE

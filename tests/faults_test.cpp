@@ -1,0 +1,63 @@
+// Failures and awkward drivers, on the do-nothing driver.
+#include "support/mock.hpp"
+
+namespace test {
+namespace {
+
+TEST_CASE_METHOD(MockRig, "whichever driver call fails, the graph holds what succeeded and nothing leaks", "[mock]") {
+  const long objects = control.objects;
+  const long events = control.events;
+  for (long failing = 1; failing <= 6; ++failing) {
+    graph.clear();
+    const clviz::Queue queue = make_queue();
+    const cl::Buffer buffer = make_buffer();
+    clviz::Kernel kernel = make_kernel("add", buffer, 1);
+    cl::Event event;
+    cl_int value = 0;
+    control.fail_in = failing;
+    const std::vector<cl_int> results{
+        kernel.setArg(1, 2),
+        queue.enqueueNDRangeKernel(kernel, cl::NullRange, 1, cl::NullRange, nullptr, &event),
+        queue.enqueueReadBuffer(buffer, CL_TRUE, 0, sizeof value, &value),
+        queue.enqueueBarrierWithWaitList(),
+        queue.finish(),
+        queue.flush()};
+    for (long call = 1; call <= 6; ++call) {
+      CHECK(results[static_cast<std::size_t>(call - 1)] == (call == failing ? CL_OUT_OF_RESOURCES : CL_SUCCESS));
+    }
+    const std::string text = dot(verbose());
+    CHECK(has(text, failing == 1 ? "(buf0, 1)" : "(buf0, 2)") == (failing != 2));
+    CHECK(has(text, "clEnqueueReadBuffer") == (failing != 3));
+    CHECK(has(text, "clEnqueueBarrier") == (failing != 4));
+    CHECK(has(text, "clFinish()") == (failing != 4 && failing != 5));
+  }
+  CHECK(control.objects == objects);
+  CHECK(control.events == events);
+}
+
+TEST_CASE_METHOD(MockRig, "a callback inside an enqueue can enqueue on the same queue", "[mock]") {
+  static const clviz::Queue* inner = nullptr;
+  const clviz::Queue queue = make_queue();
+  inner = &queue;
+  control.on_enqueue = [](cl_command_queue, cl_kernel kernel, bool) {
+    if (kernel != nullptr) inner->enqueueMarkerWithWaitList();
+  };
+  step(queue);
+  step(queue);
+  CHECK(names() == Names{"nop", "clEnqueueMarkerWithWaitList", "nop", "clEnqueueMarkerWithWaitList"});
+}
+
+TEST_CASE_METHOD(MockRig, "recording asks for no event", "[mock]") {
+  static int wanted = 0;
+  control.on_enqueue = [](cl_command_queue, cl_kernel, bool wants_event) { wanted += wants_event ? 1 : 0; };
+  const clviz::Queue queue = make_queue();
+  cl_int value = 0;
+  queue.enqueueNDRangeKernel(nop, cl::NullRange, 1);
+  queue.enqueueReadBuffer(make_buffer(), CL_TRUE, 0, sizeof value, &value);
+  CHECK(wanted == 0);
+  step(queue);
+  CHECK(wanted == 1);
+}
+
+}  // namespace
+}  // namespace test
