@@ -47,6 +47,35 @@ TEST_CASE_METHOD(MockRig, "a callback inside an enqueue can enqueue on the same 
   CHECK(names() == Names{"nop", "clEnqueueMarkerWithWaitList", "nop", "clEnqueueMarkerWithWaitList"});
 }
 
+TEST_CASE_METHOD(MockRig, "a repeated launch shows only once the driver has accepted it", "[mock]") {
+  static clviz::Graph* observed = nullptr;
+  static std::size_t seen_inside = 0;
+  const cl::CommandQueue plain(context, device);
+  const auto launch = [&](const clviz::Queue& queue) { return queue.enqueueNDRangeKernel(nop, cl::NullRange, 1); };
+  const clviz::Queue queue(graph, plain);
+  launch(queue);
+  control.fail_in = 1;
+  CHECK(launch(queue) == CL_OUT_OF_RESOURCES);
+  observed = &graph;
+  control.on_enqueue = [](cl_command_queue, cl_kernel, bool) { seen_inside = observed->snapshot().nodes().size(); };
+  launch(queue);
+  CHECK(seen_inside == 1);
+  CHECK(edges() == "0q1");
+}
+
+#ifndef CLVIZ_NO_INTERCEPT
+TEST_CASE_METHOD(MockRig, "a graph can end while a launch is in the driver", "[mock]") {
+  static clviz::Graph* doomed = nullptr;
+  const cl::CommandQueue plain(context, device);
+  graph.attach(plain);
+  step(plain);
+  doomed = &graph;
+  control.on_enqueue = [](cl_command_queue, cl_kernel, bool) { *doomed = clviz::Graph(); };
+  step(plain);
+  CHECK(names().empty());
+}
+#endif
+
 TEST_CASE_METHOD(MockRig, "recording asks for no event", "[mock]") {
   static int wanted = 0;
   control.on_enqueue = [](cl_command_queue, cl_kernel, bool wants_event) { wanted += wants_event ? 1 : 0; };

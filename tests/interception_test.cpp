@@ -1,7 +1,8 @@
 // Calls that go around the wrappers.
-#include <clblast.h>
-
 #include "support/mock.hpp"
+
+// After CLHPP, which chooses the version of the C headers.
+#include <clblast.h>
 
 namespace test {
 namespace {

@@ -34,7 +34,9 @@ TEST_CASE_METHOD(Rig, "four threads lose no command while another prints", "[man
   });
   const clviz::Snapshot snapshot = graph.snapshot();
   CHECK(snapshot.nodes().size() == 40000);
-  CHECK(snapshot.edges().size() == (share ? 39999 : 39996));
+  const auto edges = snapshot.edges();
+  const auto is_queue_order = [](const clviz::Edge& edge) { return edge.kind == clviz::EdgeKind::queue_order; };
+  CHECK(std::count_if(edges.begin(), edges.end(), is_queue_order) == (share ? 39999 : 39996));
 }
 
 TEST_CASE_METHOD(Rig, "a command enqueued behind a blocked read comes after it", "[gates]") {

@@ -30,7 +30,7 @@ void run_wrappers(const clviz::Graph& graph, bench::Launcher& launcher, const st
 
 /// Nanoseconds a command to snapshot, reduce and print each shape, at a tenth of the size and at the size.
 void measure_shapes(std::size_t size) {
-  const cl::Context context(cl::Device::getDefault());
+  const cl::Context context = bench::first_context();
   const bench::Launcher launcher(context);
   clviz::DotOptions options;
   options.fold = false;

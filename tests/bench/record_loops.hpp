@@ -13,6 +13,12 @@
 
 namespace bench {
 
+inline cl::Context first_context() {
+  std::vector<cl::Device> devices;
+  cl::Platform::getDefault().getDevices(CL_DEVICE_TYPE_ALL, &devices);
+  return {devices.at(0)};
+}
+
 struct Launcher {
   cl::CommandQueue queue;
   cl::Kernel kernel;
@@ -67,7 +73,7 @@ struct Recorder {
 /// Runs one loop `count` times and prints nanoseconds, or bytes, for each command.
 inline int measure(const std::string& loop, std::size_t count, const Recorder& recorder) {
   std::thread([] {}).join();  // Locks are cheaper in a process that has never had a second thread.
-  const cl::Context context(cl::Device::getDefault());
+  const cl::Context context = first_context();
   Launcher first(context), second(context);
   recorder.attach(first);
   recorder.attach(second);

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "../mock/control.hpp"
 #include "rig.hpp"
+
+// After CLHPP, which chooses the version of the C headers.
+#include "../mock/control.hpp"
 
 namespace test {
 

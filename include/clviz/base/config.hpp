@@ -19,9 +19,11 @@
 
 #ifdef __GNUC__
 #define CLVIZ_COLD __attribute__((cold, noinline))
+#define CLVIZ_NOINLINE __attribute__((noinline))
 #define CLVIZ_ALWAYS_INLINE __attribute__((always_inline)) inline
 #else
 #define CLVIZ_COLD
+#define CLVIZ_NOINLINE
 #define CLVIZ_ALWAYS_INLINE inline
 #endif
 

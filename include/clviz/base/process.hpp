@@ -37,6 +37,7 @@ enum class Singleton {
   clock,
   queues,
   user_events,
+  unfinished_chunks,
   graph,
   count
 };

@@ -1,10 +1,11 @@
 // What a command does, as words that can be compared, interned and read back without its objects.
 //
 // A description is a header (call, line; file; scope; thread) and then fields, each a head word and its values.
-// A launch has a second one: the kernel, the number of arguments, two words for each, and then the wide values.
+// A launch has a second one: the kernel, a word for each argument, their heads eight to a word, and the wide values.
 #pragma once
 
 #include <array>
+#include <utility>
 
 #include "clviz/base/site.hpp"
 #include "clviz/base/words.hpp"
@@ -69,17 +70,24 @@ class Part {
   std::array<Word, 8> words_{};
 };
 
+inline constexpr std::size_t header_words = 4;
+
+inline std::array<Word, header_words> header_of(Op op, Site site, const ThreadState& thread) {
+  return {Word{site.line} << 32U | static_cast<Word>(op), to_word(site.file), to_word(thread.scope), thread.id};
+}
+
+/// A description where it is stored: its length is the word before it.
+inline Span<const Word> stored_words(const Word* first) { return {first, static_cast<std::size_t>(first[-1])}; }
+
+constexpr Word field_head(FieldKind kind, Access access, std::size_t count) {
+  return Word{count} << 16U | static_cast<Word>(access) << 8U | static_cast<Word>(kind);
+}
+
 /// Builds a description.
 class Description {
  public:
-  static constexpr std::size_t header_words = 4;
-
-  CLVIZ_ALWAYS_INLINE Description(Op op, Site site, const ThreadState& thread) {
-    Word* header = words_.extend(header_words);
-    header[0] = Word{site.line} << 32U | static_cast<Word>(op);
-    header[1] = to_word(site.file);
-    header[2] = to_word(thread.scope);
-    header[3] = thread.id;
+  Description(Op op, Site site, const ThreadState& thread) {
+    for (const Word word : header_of(op, site, thread)) words_.push_back(word);
   }
 
   /// Returns the object's info, or null if the driver accepted something that is not a memory object.
@@ -102,8 +110,8 @@ class Description {
   }
 
   /// An offset, global size or local size. Null is left out.
-  CLVIZ_ALWAYS_INLINE void range(FieldKind kind, const std::size_t* sizes, std::size_t dimensions) {
-    if (sizes == nullptr) return;
+  void range(FieldKind kind, const std::size_t* sizes, std::size_t dimensions) {
+    if (sizes == nullptr || dimensions == 0) return;
     Word* values = field(kind, Access::none, dimensions);
     for (std::size_t axis = 0; axis < dimensions; ++axis) values[axis] = sizes[axis];
   }
@@ -111,9 +119,9 @@ class Description {
   Span<const Word> words() const { return {words_.begin(), words_.size()}; }
 
  private:
-  CLVIZ_ALWAYS_INLINE Word* field(FieldKind kind, Access access, std::size_t count) {
+  Word* field(FieldKind kind, Access access, std::size_t count) {
     Word* head = words_.extend(1 + count);
-    *head = Word{count} << 16U | static_cast<Word>(access) << 8U | static_cast<Word>(kind);
+    *head = field_head(kind, access, count);
     return head + 1;
   }
 
@@ -124,6 +132,35 @@ class Description {
   }
 
   Scratch<Word, 32> words_;
+};
+
+/// Takes the place of a `Description` to find out whether a launch has the same one as an earlier launch.
+class Comparison {
+ public:
+  CLVIZ_ALWAYS_INLINE Comparison(Span<const Word> earlier, Op op, Site site, const ThreadState& thread)
+      : next_(earlier.first + header_words), end_(earlier.end()) {
+    const auto header = header_of(op, site, thread);
+    if (header[0] != earlier[0] || header[1] != earlier[1] || header[2] != earlier[2] || header[3] != earlier[3])
+      differ();
+  }
+
+  CLVIZ_ALWAYS_INLINE void range(FieldKind kind, const std::size_t* sizes, std::size_t dimensions) {
+    if (sizes == nullptr || next_ == nullptr) return;
+    if (next_ == end_ || *next_++ != field_head(kind, Access::none, dimensions)) return differ();
+    // No stored range is empty.
+    const std::size_t* const last = sizes + dimensions;
+    do {
+      if (*next_++ != *sizes++) return differ();
+    } while (sizes != last);
+  }
+
+  bool is_same() const { return next_ == end_; }
+
+ private:
+  void differ() { next_ = nullptr; }
+
+  const Word* next_;
+  const Word* end_;
 };
 
 struct Field {
@@ -148,7 +185,7 @@ class Described {
 
   template <class Visit>
   void for_each_field(Visit visit) const {
-    for (const Word* head = words_.first + Description::header_words; head != words_.end();) {
+    for (const Word* head = words_.first + header_words; head != words_.end();) {
       const Field field{static_cast<FieldKind>(*head & 0xFFU),
                         static_cast<Access>(*head >> 8U & 0xFFU),
                         {head + 1, static_cast<std::size_t>(*head >> 16U)}};
@@ -172,22 +209,25 @@ class Described {
 
 using LaunchWords = Scratch<Word, 64>;
 
-inline void describe_launch(LaunchWords& words, const KernelInfo& kernel, const Arguments& arguments) {
+CLVIZ_ALWAYS_INLINE void describe_launch(LaunchWords& words, const KernelInfo& kernel, const Arguments& arguments) {
   const std::size_t count = arguments.size();
-  Word* out = words.extend(2 + 2 * count);
-  *out++ = to_word(&kernel);
-  *out++ = count;
+  Word* const values = words.extend(2 + count + count / 8) + 1;
+  values[-1] = to_word(&kernel);
   MemoryTable& memory = the<MemoryTable>();
+  Word heads = 0;
   for (std::size_t index = 0; index < count; ++index) {
-    Arguments::Slot slot = arguments[index];
-    if (slot.may_be_handle()) {
-      if (const MemoryEntry* entry = memory.find(from_word<const void>(slot.bits))) {
-        slot = {Arguments::head_of(ArgumentKind::object, sizeof(void*)), to_word(entry->info.get())};
-      }
+    Word bits = arguments[index].bits;
+    Word head = arguments[index].head;
+    if (const MemoryEntry* entry =
+            arguments[index].may_be_handle() ? memory.find(from_word<const void>(bits)) : nullptr) {
+      bits = to_word(entry->info.get());
+      head = Arguments::head_of(ArgumentKind::object, sizeof(void*));
     }
-    *out++ = slot.head;
-    *out++ = slot.bits;
+    values[index] = bits;
+    heads |= head << index % 8 * 8;
+    if (index % 8 == 7) values[count + index / 8] = std::exchange(heads, 0);
   }
+  values[count + count / 8] = heads;
   for (std::size_t index = 0; arguments.any_wide() && index < count; ++index) {
     if (!arguments[index].is_wide()) continue;
     const std::size_t size = words_for(arguments[index].size());
@@ -213,12 +253,13 @@ class DescribedLaunch {
 
   template <class Visit>
   void for_each_argument(Visit visit) const {
-    const auto count = static_cast<std::size_t>(words_[1]);
-    const Word* wide = words_ + 2 + 2 * count;
+    const std::size_t count = kernel().argument_count;
+    const Word* values = words_ + 1;
+    const Word* wide = values + count + count / 8 + 1;
     for (std::size_t index = 0; index < count; ++index) {
-      const Word* pair = words_ + 2 + 2 * index;
-      const Arguments::Slot slot{pair[0], pair[1]};
-      visit(DescribedArgument{index, slot.kind(), slot.size(), slot.is_wide() ? wide : pair + 1});
+      const Arguments::Slot slot{values[index],
+                                 static_cast<Arguments::Head>(values[count + index / 8] >> index % 8 * 8)};
+      visit(DescribedArgument{index, slot.kind(), slot.size(), slot.is_wide() ? wide : values + index});
       if (slot.is_wide()) wide += words_for(slot.size());
     }
   }

@@ -19,7 +19,8 @@ struct NDRange {
   CLVIZ_ALWAYS_INLINE cl_int enqueue(const Call& call) const {
     return call.to(driver().clEnqueueNDRangeKernel, kernel, dimensions, offset, global, local);
   }
-  CLVIZ_ALWAYS_INLINE void describe(Description& out) const {
+  template <class Out>
+  CLVIZ_ALWAYS_INLINE void describe(Out& out) const {
     out.range(FieldKind::global, global, dimensions);
     out.range(FieldKind::local, local, dimensions);
     out.range(FieldKind::offset, offset, dimensions);

@@ -20,19 +20,22 @@ enum class ArgumentKind : std::uint8_t {
 /// The values of a kernel's arguments as they were passed. OpenCL has no query for them.
 class Arguments {
  public:
-  struct Slot {
-    Word head = 0;  ///< The size above the kind.
-    Word bits = 0;  ///< The value if it fits.
+  /// A size of up to eight bytes above the kind. Eight of them fit in a word of a log.
+  using Head = std::uint8_t;
 
-    ArgumentKind kind() const { return static_cast<ArgumentKind>(head & 0xFFU); }
-    std::size_t size() const { return static_cast<std::size_t>(head >> 8U); }
-    bool is_wide() const { return kind() == ArgumentKind::bytes && size() > sizeof(Word); }
+  static constexpr Head head_of(ArgumentKind kind, std::size_t size = 0) {
+    return static_cast<Head>(size << 4U | static_cast<std::size_t>(kind));
+  }
+
+  struct Slot {
+    Word bits = 0;  ///< The value, or the size if the head has none.
+    Head head = 0;
+
+    ArgumentKind kind() const { return static_cast<ArgumentKind>(head & 15U); }
+    std::size_t size() const { return head >> 4U != 0 ? head >> 4U : static_cast<std::size_t>(bits); }
+    bool is_wide() const { return head == head_of(ArgumentKind::bytes); }
     bool may_be_handle() const { return head == head_of(ArgumentKind::bytes, sizeof(void*)) && bits != 0; }
   };
-
-  static constexpr Word head_of(ArgumentKind kind, std::size_t size) {
-    return Word{size} << 8U | static_cast<Word>(kind);
-  }
 
   explicit Arguments(std::size_t count = 0) : slots_(count) {}
 
@@ -45,33 +48,35 @@ class Arguments {
     return slots_[index].is_wide() ? wide_[index].data() : &slots_[index].bits;
   }
 
-  CLVIZ_ALWAYS_INLINE void set(std::size_t index, std::size_t size, const void* value) {
-    // Copies of a constant size are single moves.
+  /// Sets the common kinds of value with a single move. Returns false for the others.
+  CLVIZ_ALWAYS_INLINE bool set_quickly(std::size_t index, std::size_t size, const void* value) {
+    if (value == nullptr || (size != 8 && size != 4)) return false;
     Word bits = 0;
-    if (value == nullptr || (size != 8 && size != 4)) return set_unusual(index, size, value);
-    if (size == 8) std::memcpy(&bits, value, 8);
-    if (size == 4) std::memcpy(&bits, value, 4);
-    slots_[index] = {head_of(ArgumentKind::bytes, size), bits};
+    size == 8 ? std::memcpy(&bits, value, 8) : std::memcpy(&bits, value, 4);
+    slots_[index].bits = bits;
+    slots_[index].head = head_of(ArgumentKind::bytes, size);
+    return true;
   }
 
-  void set_pointer(std::size_t index, ArgumentKind kind, const void* pointer) {
-    slots_[index] = {head_of(kind, sizeof pointer), to_word(pointer)};
-  }
-
- private:
-  void set_unusual(std::size_t index, std::size_t size, const void* value) {
-    Slot slot{head_of(value != nullptr ? ArgumentKind::bytes : ArgumentKind::no_value, size), 0};
-    if (slot.is_wide()) {
+  void set(std::size_t index, std::size_t size, const void* value) {
+    Slot slot{size, head_of(value != nullptr ? ArgumentKind::bytes : ArgumentKind::no_value)};
+    if (value != nullptr && size != 0 && size <= sizeof(Word)) {
+      slot = {0, head_of(ArgumentKind::bytes, size)};
+      std::memcpy(&slot.bits, value, size);
+    } else if (value != nullptr) {
       slots_[index] = {};
       wide_.resize(slots_.size());
       wide_[index].assign(words_for(size), 0);
-      std::memcpy(wide_[index].data(), value, size);
-    } else if (value != nullptr) {
-      std::memcpy(&slot.bits, value, std::min(size, sizeof slot.bits));
+      std::copy_n(static_cast<const char*>(value), size, reinterpret_cast<char*>(wide_[index].data()));
     }
     slots_[index] = slot;
   }
 
+  void set_pointer(std::size_t index, ArgumentKind kind, const void* pointer) {
+    slots_[index] = {to_word(pointer), head_of(kind, sizeof pointer)};
+  }
+
+ private:
   std::vector<Slot> slots_;
   std::vector<std::vector<Word>> wide_;
 };

@@ -13,6 +13,7 @@ namespace detail {
 /// The base of what a `HandleTable` holds. A line of its own keeps threads that use different objects apart.
 struct alignas(64) Tracked {
   std::atomic<const void*> handle{nullptr};
+  std::size_t number = 0;  ///< Entries are numbered as they are made, which spreads them evenly over a small cache.
   Tracked* next_spare = nullptr;
 };
 
@@ -23,9 +24,10 @@ class HandleTable {
   std::mutex mutex;
 
   CLVIZ_ALWAYS_INLINE Tracked* find(const void* handle) {
-    const Slots& slots = *slots_.load(std::memory_order_acquire);
-    Tracked* entry = slots[home(handle)].load(std::memory_order_acquire);
-    if (entry != nullptr && entry->handle.load(std::memory_order_acquire) == handle && handle != nullptr) return entry;
+    // The mask is published after the larger array, so it is never too large for the array read here.
+    const std::size_t at = home(handle) & mask_.load(std::memory_order_acquire);
+    Tracked* entry = items_.load(std::memory_order_acquire)[at].load(std::memory_order_acquire);
+    if (entry != nullptr && entry->handle.load(std::memory_order_acquire) == handle) return entry;
     return search(handle);
   }
 
@@ -55,7 +57,7 @@ class HandleTable {
       hole = at;
     }
     slots[hole] = nullptr;
-    entry->handle = nullptr;
+    entry->handle = entry;  // Which no caller can be asking for.
     ++moves_;
     entry->next_spare = spare_;
     spare_ = entry;
@@ -88,7 +90,7 @@ class HandleTable {
   }
 
   /// A hit proves itself, but a miss counts only if no entry moved meanwhile.
-  Tracked* search(const void* handle) {
+  CLVIZ_NOINLINE Tracked* search(const void* handle) {
     if (handle == nullptr) return nullptr;
     for (;;) {
       const std::size_t moves = moves_;
@@ -107,9 +109,13 @@ class HandleTable {
     auto* larger = new Slots{count - 1, new std::atomic<Tracked*>[count](), old};
     for_each([&](Tracked& entry) { place(*larger, &entry); });
     slots_ = larger;
+    items_ = larger->items;
+    mask_ = larger->mask;
   }
 
   alignas(64) std::atomic<const Slots*> slots_{new Slots{255, new std::atomic<Tracked*>[ 256 ](), nullptr}};
+  std::atomic<std::atomic<Tracked*>*> items_{slots_.load()->items};
+  std::atomic<std::size_t> mask_{slots_.load()->mask};
   alignas(64) std::atomic<std::size_t> moves_{0};
   std::size_t size_ = 0;
   Tracked* spare_ = nullptr;
@@ -127,11 +133,17 @@ class TableOf : protected HandleTable {
   Entry& assign(const void* handle, Fill fill) {
     Entry* const existing = find(handle);
     Entry* entry = existing != nullptr ? existing : static_cast<Entry*>(take_spare());
-    if (entry == nullptr) entry = new Entry;
+    if (entry == nullptr) {
+      entry = new Entry;
+      entry->number = entries_++;
+    }
     fill(*entry);
     if (existing == nullptr) insert(handle, entry);
     return *entry;
   }
+
+ private:
+  std::size_t entries_ = 0;
 };
 
 }  // namespace detail

@@ -55,6 +55,7 @@ struct MemoryInfo : Info {
 
 struct KernelInfo : Info {
   std::string name;
+  std::size_t argument_count = 0;
 };
 
 struct ScopeInfo : Info {

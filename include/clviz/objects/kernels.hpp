@@ -36,7 +36,7 @@ class KernelTable : public TableOf<KernelEntry> {
   CLVIZ_COLD void add(cl_kernel kernel, cl_kernel original = nullptr) {
     const KernelEntry* source = find(original);
     KernelEntry& entry = start(kernel, 1, interception() != Interception::process);
-    if (source != nullptr) entry.arguments = source->arguments;
+    if (source != nullptr && source->arguments.size() == entry.arguments.size()) entry.arguments = source->arguments;
   }
 
   /// Starts tracking a kernel whose creation was not seen.
@@ -69,7 +69,7 @@ class KernelTable : public TableOf<KernelEntry> {
   }
 
   /// The arguments, about to be changed at an index that the driver has accepted.
-  CLVIZ_ALWAYS_INLINE Arguments* change_arguments(cl_kernel kernel, cl_uint index) {
+  Arguments* change_arguments(cl_kernel kernel, cl_uint index) {
     KernelEntry* entry = find(kernel);
     if (entry == nullptr || index >= entry->arguments.size()) {
       entry = &adopt(kernel);
@@ -80,9 +80,8 @@ class KernelTable : public TableOf<KernelEntry> {
   }
 
  private:
-  static bool has_name(cl_kernel kernel, const std::string& name) {
-    std::array<char, 256> actual;
-    if (name.size() >= actual.size()) return name_of(kernel) == name;
+  CLVIZ_NOINLINE static bool has_name(cl_kernel kernel, const std::string& name) noexcept {
+    std::array<char, 1024> actual;
     return clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, actual.size(), actual.data(), nullptr) == CL_SUCCESS &&
            std::strcmp(actual.data(), name.c_str()) == 0;
   }
@@ -90,7 +89,8 @@ class KernelTable : public TableOf<KernelEntry> {
   KernelEntry& start(cl_kernel kernel, std::int64_t owners, bool may_be_stale) {
     auto made = std::make_shared<KernelInfo>();
     made->name = name_of(kernel);
-    Arguments unset(info<cl_uint>(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS));
+    made->argument_count = info<cl_uint>(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
+    Arguments unset(made->argument_count);
     const std::lock_guard<std::mutex> lock(mutex);
     return assign(kernel, [&](KernelEntry& entry) {
       ++entry.version;
@@ -102,12 +102,22 @@ class KernelTable : public TableOf<KernelEntry> {
   }
 };
 
-CLVIZ_ALWAYS_INLINE cl_int set_argument(cl_kernel kernel, cl_uint index, std::size_t size, const void* value) {
-  const cl_int error = driver().clSetKernelArg(kernel, index, size, value);
-  if (error != CL_SUCCESS) return fail_in_driver(error, "clSetKernelArg");
+CLVIZ_NOINLINE inline void note_argument(cl_kernel kernel, cl_uint index, std::size_t size,
+                                         const void* value) noexcept {
   keep_books([&] {
     if (Arguments* arguments = the<KernelTable>().change_arguments(kernel, index)) arguments->set(index, size, value);
   });
+}
+
+CLVIZ_ALWAYS_INLINE cl_int set_argument(cl_kernel kernel, cl_uint index, std::size_t size, const void* value) {
+  const cl_int error = driver().clSetKernelArg(kernel, index, size, value);
+  if (error != CL_SUCCESS) return fail_in_driver(error, "clSetKernelArg");
+  KernelEntry* entry = the<KernelTable>().find(kernel);
+  if (entry != nullptr && index < entry->arguments.size() && entry->arguments.set_quickly(index, size, value)) {
+    ++entry->version;
+  } else {
+    note_argument(kernel, index, size, value);
+  }
   return CL_SUCCESS;
 }
 

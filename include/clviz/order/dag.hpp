@@ -5,7 +5,7 @@
 #include <limits>
 #include <vector>
 
-#include "clviz/base/words.hpp"
+#include "clviz/base/large_pages.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 
@@ -53,9 +53,9 @@ class Dag {
   }
 
   void reserve(std::size_t vertices) {
-    nodes_.reserve(vertices);
-    starts_.reserve(vertices + 1);
-    links_.reserve(vertices);
+    reserve_large(nodes_, vertices);
+    reserve_large(starts_, vertices + 1);
+    reserve_large(links_, 2 * vertices);
   }
 
   /// Adds an edge into the vertex that is added next.

@@ -32,10 +32,15 @@ class Ordering {
 
   explicit Ordering(std::size_t expected_vertices) {
     order_.dag.reserve(expected_vertices);
-    facts_.reserve(expected_vertices);
+    reserve_large(facts_, expected_vertices);
+    reserve_large(order_.completed_by, expected_vertices);
+    reserve_large(order_.awaited_by, expected_vertices);
   }
 
-  void add_queue(bool in_order) { queues_.emplace_back().in_order = in_order; }
+  void add_queue(bool in_order, std::size_t expected_commands) {
+    queues_.emplace_back().in_order = in_order;
+    reserve_large(queues_.back().commands, expected_commands);
+  }
 
   /// A node of no queue: a user event, or an event from outside that is known to follow `after`.
   Vertex add_event(Index node, Vertex after = no_index) {
@@ -45,7 +50,6 @@ class Ordering {
 
   Vertex add_command(Index node, const Command& command) { return leave(command, enter(node, command)); }
 
-  std::size_t command_count(Index queue) const { return queues_[queue].commands.size(); }
   Vertex command(Index queue, std::size_t position) const { return queues_[queue].commands[position]; }
 
   /// Wait number `wait` showed `thread` that `target` is complete.
@@ -58,6 +62,8 @@ class Ordering {
     if (earlier != no_index && waiters_[earlier] == thread) return;
     cover(order_.completed_by, wait, target, thread);
     ThreadOrder& waiter = thread_order(thread);
+    // Covering stops at what other threads have awaited, so it may not have met this thread's previous target.
+    if (!waiter.awaited.empty() && precedes_in_queue(waiter.awaited.back().vertex, target)) waiter.awaited.pop_back();
     waiter.awaited.push_back({target, ++waiter.version});
   }
 
@@ -114,6 +120,11 @@ class Ordering {
   ThreadOrder& thread_order(Index thread) {
     if (thread >= threads_.size()) threads_.resize(std::size_t{thread} + 1);
     return threads_[thread];
+  }
+
+  bool precedes_in_queue(Vertex first, Vertex second) const {
+    const Index queue = facts_[first].queue;
+    return first < second && queue != no_index && queue == facts_[second].queue && queues_[queue].in_order;
   }
 
   Vertex add(Index node, const Facts& facts) {

@@ -19,7 +19,7 @@ class Reach {
  public:
   enum class Answer { no, yes, gave_up };
 
-  explicit Reach(const Dag& dag) : dag_(dag), facts_(dag.size()) {
+  explicit Reach(const Dag& dag) : dag_(dag), facts_(large_vector<Facts>(dag.size())) {
     list_successors();
     choose_landmarks(cut_into_chains());
     set_clocks();
@@ -79,12 +79,12 @@ class Reach {
   bool precedes(Vertex landmark, Vertex to) { return clock(to)[facts_[landmark].chain] > landmark; }
 
   void list_successors() {
-    starts_.assign(std::size_t{dag_.size()} + 2, 0);
+    starts_ = large_vector<std::size_t>(std::size_t{dag_.size()} + 2);
     for (Vertex vertex = 0; vertex < dag_.size(); ++vertex) {
       for (const Link& link : dag_.links_to(vertex)) ++starts_[std::size_t{link.from} + 2];
     }
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-    successors_.resize(dag_.link_count());
+    successors_ = large_vector<Vertex>(dag_.link_count());
     for (Vertex vertex = 0; vertex < dag_.size(); ++vertex) {
       for (const Link& link : dag_.links_to(vertex)) successors_[starts_[std::size_t{link.from} + 1]++] = vertex;
     }
@@ -136,7 +136,7 @@ class Reach {
 
   /// A clock holds, for each landmark chain, one more than the newest proper ancestor on it.
   void set_clocks() {
-    clocks_.resize(std::size_t{dag_.size()} * landmarks_);
+    clocks_ = large_vector<Vertex>(std::size_t{dag_.size()} * landmarks_);
     for (Vertex vertex = 0; vertex < dag_.size(); ++vertex) {
       Vertex* own = clock(vertex);
       for (const Link& link : dag_.links_to(vertex)) {

@@ -39,7 +39,7 @@ class DotWriter {
   Index wait_of(const Node& node) const { return data_.order.awaited_by[node.data().vertex]; }
 
   void print_nodes() {
-    std::vector<Index> order(data_.nodes.size());
+    std::vector<Index> order = large_vector<Index>(data_.nodes.size());
     std::iota(order.begin(), order.end(), Index{0});
     // Grouping by thread keeps another thread's commands from splitting a scope.
     const auto by_cluster = [&](Index a, Index b) {
@@ -126,7 +126,7 @@ class DotWriter {
 
   template <class Make>
   const std::string& cached(const void* first, const void* second, Make make) {
-    Cached& entry = cache_[(mix(mix(0, to_word(first)), to_word(second)) >> 40U) % cache_.size()];
+    Cached& entry = cache_[(mix(mix(0, to_word(first)), to_word(second)) >> 32U) * cache_.size() >> 32U];
     if (entry.first != first || entry.second != second) {
       make(entry.text);
       entry.first = first;

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include <cerrno>
-#include <charconv>
+
 #include <chrono>
 #include <cstdio>
 #include <ctime>
@@ -30,28 +30,28 @@ class Sink {
  public:
   explicit Sink(std::ostream& out) : out_(out) {}
 
-  Sink& operator<<(std::string_view text) {
-    if (text.size() > capacity - size_) flush();
-    if (text.size() > capacity) {
-      out_.write(text.data(), static_cast<std::streamsize>(text.size()));
-    } else {
-      std::memcpy(&buffer_[size_], text.data(), text.size());
-      size_ += text.size();
-    }
+  CLVIZ_ALWAYS_INLINE Sink& operator<<(std::string_view text) {
+    if (text.size() > capacity - size_) return overflow(text);
+    std::memcpy(buffer_.get() + size_, text.data(), text.size());
+    size_ += text.size();
     return *this;
   }
 
   Sink& operator<<(std::uint64_t number) {
-    if (capacity - size_ < 20) flush();
-    size_ =
-        static_cast<std::size_t>(std::to_chars(&buffer_[size_], buffer_.get() + capacity, number).ptr - buffer_.get());
-    return *this;
+    const fmt::format_int digits(number);
+    return *this << std::string_view(digits.data(), digits.size());
   }
 
   void flush() { out_.write(buffer_.get(), static_cast<std::streamsize>(std::exchange(size_, 0))); }
 
  private:
-  static constexpr std::size_t capacity = std::size_t{1} << 16U;
+  static constexpr std::size_t capacity = std::size_t{1} << 18U;
+
+  CLVIZ_NOINLINE Sink& overflow(std::string_view text) {
+    flush();
+    out_.write(text.data(), static_cast<std::streamsize>(text.size()));
+    return *this;
+  }
 
   std::ostream& out_;
   std::unique_ptr<char[]> buffer_{new char[capacity]};

@@ -18,8 +18,7 @@ namespace detail {
 
 /// The stored description of a node that no call describes.
 template <Op Which>
-inline constexpr Word bare_description[1 + Description::header_words] = {Description::header_words,
-                                                                         static_cast<Word>(Which)};
+inline constexpr Word bare_description[1 + header_words] = {header_words, static_cast<Word>(Which)};
 
 class SnapshotBuilder {
  public:
@@ -27,7 +26,7 @@ class SnapshotBuilder {
 
   Snapshot build() && {
     collect();
-    data_->nodes.reserve(entries_.size());
+    reserve_large(data_->nodes, entries_.size());
     ordering_ = Ordering(entries_.size());
     auto user_event = created_user_events_.begin();
     for (const Entry& entry : entries_) {
@@ -38,6 +37,7 @@ class SnapshotBuilder {
       switch (record.kind) {
         case RecordKind::command: add_command(record, *entry.chunk); break;
         case RecordKind::unrecorded_event: add_unrecorded_event(record, *entry.chunk); break;
+        case RecordKind::refused: break;
         default: add_wait(record, *entry.chunk);
       }
     }
@@ -71,6 +71,7 @@ class SnapshotBuilder {
 
   struct QueueLog {
     Index index = no_index;
+    std::size_t most_records = 0;
     std::vector<Stamp> stamps;
   };
 
@@ -78,8 +79,11 @@ class SnapshotBuilder {
   void collect() {
     std::size_t commands = 0;
     std::size_t bytes = 0;
-    for (const auto& chunk : contents_.chunks) bytes += chunk->size;
-    entries_.reserve(bytes / sizeof(Record));
+    for (const auto& chunk : contents_.chunks) {
+      bytes += chunk->size;
+      log_of(*chunk).most_records += chunk->size / sizeof(Record);
+    }
+    reserve_large(entries_, bytes / sizeof(Record));
     data_->dropped = contents_.evicted;
     Stamp previous = 0;
     bool sorted = true;
@@ -161,7 +165,8 @@ class SnapshotBuilder {
       std::string name = chunk.queue->name.get();
       data_->queues.push_back(
           {name.empty() ? "q" + std::to_string(log.index) : std::move(name), chunk.queue->in_order});
-      ordering_.add_queue(chunk.queue->in_order);
+      ordering_.add_queue(chunk.queue->in_order, log.most_records);
+      reserve_large(log.stamps, log.most_records);
     }
     wait_list_.clear();
     for (const EventRef& event : record.events()) wait_list_.push_back(vertex_for(event));

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <forward_list>
 #include <memory>
+#include <mutex>
 
 #include "clviz/base/words.hpp"
 #include "clviz/record/clock.hpp"
@@ -23,6 +25,7 @@ struct EventRef {
 
 enum class RecordKind : std::uint8_t {
   command,
+  refused,           ///< A launch that was logged in advance and then failed.
   wait_for_queue,    ///< The host saw every command up to the stamp `subject` complete.
   wait_for_command,  ///< The host saw the command with the stamp `subject` complete.
   wait_for_event,    ///< The host saw the one event that follows complete.
@@ -45,31 +48,50 @@ struct Record {
 static_assert(sizeof(Record) == 32 && sizeof(EventRef) == 24);
 
 /// Consecutive records of one queue. One thread appends at a time, and any may read up to `size`.
-struct alignas(64) Chunk {
+struct alignas(64) Chunk : std::enable_shared_from_this<Chunk> {
   static constexpr std::size_t smallest = 256;
-  static constexpr std::size_t largest = 8192;  ///< Unless one record needs more.
+  static constexpr std::size_t largest = 16384;  ///< Unless one record needs more.
 
   std::atomic<std::size_t> size{0};
+  /// A record whose call is still in the driver. Its thread completes it without a lock, and then clears this.
+  std::atomic<Record*> pending{nullptr};
   std::size_t capacity = 0;
   std::unique_ptr<unsigned char[]> bytes;
   std::shared_ptr<const Pool> pool;
   std::shared_ptr<const QueueInfo> queue;  ///< Null for waits on user events.
 
   // For the store, once the chunk is closed.
-  std::size_t commands = 0;
-  std::size_t weight = 0;  ///< In bytes, with what its records added to the pool.
-  Stamp newest = 0;
+  std::size_t commands = 0;  ///< Refused ones included.
+  std::size_t weight = 0;    ///< In bytes, with what its records added to the pool.
+
   std::size_t open_index = 0;
 
   template <class Visit>
   void for_each(Visit visit) const {
     const std::size_t end = size.load(std::memory_order_acquire);
+    const Record* unfinished = pending.load(std::memory_order_acquire);
     for (std::size_t at = 0; at < end;) {
       const Record& record = *reinterpret_cast<const Record*>(&bytes[at]);
-      visit(record);
+      if (&record != unfinished) visit(record);
       at += Record::bytes_with(record.event_count);
     }
   }
+};
+
+/// Keeps closed chunks alive while their pending records are being completed, whatever becomes of their graphs.
+class UnfinishedChunks {
+ public:
+  static constexpr Singleton singleton = Singleton::unfinished_chunks;
+
+  CLVIZ_COLD void add(const Chunk& chunk) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    chunks_.remove_if([](const auto& other) { return other->pending == nullptr; });
+    chunks_.push_front(chunk.shared_from_this());
+  }
+
+ private:
+  std::mutex mutex_;
+  std::forward_list<std::shared_ptr<const Chunk>> chunks_;
 };
 
 }  // namespace detail

@@ -53,7 +53,8 @@ class UserEvents {
   std::unordered_map<cl_event, Stamp> newer_, older_;
 };
 
-inline std::uint16_t type_of(cl_event event) {
+CLVIZ_ALWAYS_INLINE std::uint16_t type_of(cl_event event) {
+  if (event == nullptr) return 0;
   return static_cast<std::uint16_t>(info<cl_command_type>(driver().clGetEventInfo, event, CL_EVENT_COMMAND_TYPE));
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "clviz/commands/description.hpp"
+#include "clviz/commands/kernel.hpp"
 #include "clviz/objects/kernels.hpp"
 #include "clviz/record/store.hpp"
 
@@ -33,13 +34,29 @@ class alignas(64) Log {
 
   Store& store() const { return *store_; }
 
-  CLVIZ_ALWAYS_INLINE void add_command(const Record& record, const Description& description, const Launch* launch,
-                                       const EventRef* events) {
+  void add_command(const Record& record, const Description& description, const Launch* launch, const EventRef* events) {
     if (store_->paused.load(std::memory_order_relaxed)) return skip(record, description);
     append(record, description, launch, events);
-    ++chunk_->commands;
-    newest_command_ = std::max(newest_command_, record.stamp);
-    others_since_command_ = 0;
+    count_command(*chunk_, std::max(newest_command_, record.stamp));
+  }
+
+  /// The short way, for a kernel that is about to be launched from the same place and over the same ranges as last
+  /// time. Returns the chunk that has it as its pending record, or null if it must go the long way.
+  CLVIZ_ALWAYS_INLINE Chunk* add_pending(Stamp stamp, const NDRange& launch, const KernelEntry& kernel, Site site,
+                                         const ThreadState& thread) noexcept {
+    RecentLaunch& recent = recent_of(kernel);
+    if (recent.kernel != &kernel || room_ < sizeof(Record) || store_->paused.load(std::memory_order_relaxed))
+      return nullptr;
+    Comparison comparison(stored_words(recent.words), NDRange::op, site, thread);
+    launch.describe(comparison);
+    if (!comparison.is_same() || (recent.version != kernel.version && !refresh(recent))) return nullptr;
+    Chunk* const chunk = chunk_;
+    if (chunk->pending.load(std::memory_order_acquire) != nullptr) return nullptr;
+    chunk->pending.store(new (free_) Record{stamp, 0, recent.description, recent.launch, 0, 0, RecordKind::command},
+                         std::memory_order_release);
+    count_command(*chunk, stamp);
+    publish(*chunk, sizeof(Record));
+    return chunk;
   }
 
   /// Waits are logged during a pause too, because they order what was recorded before it.
@@ -58,7 +75,9 @@ class alignas(64) Log {
   /// Lets go of the memory that only further records would need.
   CLVIZ_COLD void rest() noexcept {
     keep_books([&] { close_chunk(); });
+    if (pool_ != nullptr) pool_->seal();
     pool_.reset();
+    recent_ = {};
     chunk_capacity_ = Chunk::smallest;
     said_.clear();
     untracked_.clear();
@@ -68,8 +87,31 @@ class alignas(64) Log {
   struct RecentLaunch {
     const KernelEntry* kernel = nullptr;
     std::uint64_t version = 0;
-    Pool::Id id = Pool::none;
+    Pool::Id description = Pool::none;
+    Pool::Id launch = Pool::none;
+    const Word* words = nullptr;  ///< Of the description.
   };
+
+  RecentLaunch& recent_of(const KernelEntry& kernel) { return recent_[kernel.number % recent_.size()]; }
+
+  CLVIZ_NOINLINE bool refresh(RecentLaunch& recent) noexcept {
+    Pool::Id id = Pool::none;
+    without_throwing([&] { id = intern(*recent.kernel->info, recent.kernel->arguments); });
+    if (id != Pool::none) recent = {recent.kernel, recent.kernel->version, recent.description, id, recent.words};
+    return id != Pool::none;
+  }
+
+  CLVIZ_ALWAYS_INLINE void publish(Chunk& chunk, std::size_t size) {
+    free_ += size;
+    room_ -= size;
+    chunk.size.store(chunk.size.load(std::memory_order_relaxed) + size, std::memory_order_release);
+  }
+
+  CLVIZ_ALWAYS_INLINE void count_command(Chunk& chunk, Stamp newest) {
+    ++chunk.commands;
+    newest_command_ = newest;
+    others_since_command_ = 0;
+  }
 
   /// Notes that the command's event is not that of an older command with the same address.
   CLVIZ_COLD void skip(Record record, const Description& description) {
@@ -90,33 +132,30 @@ class alignas(64) Log {
     return said_.insert(fact).second;
   }
 
-  CLVIZ_ALWAYS_INLINE void append(Record record, const Description& description, const Launch* launch,
-                                  const EventRef* events) {
+  void append(Record record, const Description& description, const Launch* launch, const EventRef* events) {
     if (pool_ == nullptr) next_pool();
     for (;; next_pool()) {
       record.description = pool_->intern<Described>(description.words());
-      if (launch != nullptr) record.launch = intern(*launch);
+      if (launch != nullptr) record.launch = intern(*launch, record.description);
       if (record.description != Pool::none && (launch == nullptr || record.launch != Pool::none)) break;
     }
     const std::size_t size = Record::bytes_with(record.event_count);
     if (size > room_) next_chunk(size);
-    const std::size_t at = chunk_->size.load(std::memory_order_relaxed);
-    auto* stored = new (&chunk_->bytes[at]) Record(record);
+    auto* stored = new (free_) Record(record);
     if (events != nullptr)
       std::uninitialized_copy_n(events, record.event_count, reinterpret_cast<EventRef*>(stored + 1));
-    room_ -= size;
-    chunk_->newest = std::max(chunk_->newest, record.stamp);
-    chunk_->size.store(at + size, std::memory_order_release);
+    publish(*chunk_, size);
   }
 
-  CLVIZ_ALWAYS_INLINE Pool::Id intern(const Launch& launch) {
+  Pool::Id intern(const Launch& launch, Pool::Id description) {
     const KernelEntry* kernel = launch.tracked;
     if (kernel == nullptr) return intern_untracked(launch);
-    RecentLaunch& recent = recent_[mix(0, to_word(kernel)) >> 60U];
-    if (recent.kernel != kernel || recent.version != kernel->version) {
-      recent = {kernel, kernel->version, intern(*kernel->info, kernel->arguments)};
-    }
-    return recent.id;
+    RecentLaunch& recent = recent_of(*kernel);
+    const bool is_known = recent.kernel == kernel && recent.version == kernel->version;
+    const Pool::Id id = is_known ? recent.launch : intern(*kernel->info, kernel->arguments);
+    if (id != Pool::none && description != Pool::none)
+      recent = {kernel, kernel->version, description, id, (*pool_)[description].first};
+    return id;
   }
 
   Pool::Id intern(const KernelInfo& kernel, const Arguments& arguments) {
@@ -130,6 +169,7 @@ class alignas(64) Log {
     if (known.id == Pool::none || known.argument_count != launch.argument_count) {
       const auto kernel = std::make_shared<KernelInfo>();
       kernel->name = *launch.name;
+      kernel->argument_count = launch.argument_count;
       known = {launch.argument_count, intern(*kernel, Arguments(launch.argument_count))};
     }
     return known.id;
@@ -142,7 +182,8 @@ class alignas(64) Log {
       const bool one_is_too_large = pool_->bytes_used() < pool_->capacity() * sizeof(Word) / 2;
       capacity = one_is_too_large ? 2 * pool_->capacity() : std::min(4 * pool_->capacity(), Pool::largest);
     }
-    pool_ = std::make_shared<Pool>(capacity);
+    const auto full = std::exchange(pool_, std::make_shared<Pool>(capacity));
+    if (full != nullptr) full->seal();
     pool_bytes_counted_ = 0;
     recent_ = {};
     untracked_.clear();
@@ -155,16 +196,17 @@ class alignas(64) Log {
     chunk->bytes.reset(new unsigned char[chunk->capacity]);
     chunk->pool = pool_;
     chunk->queue = queue_;
-    store_->open(chunk);
+    chunk_capacity_ = std::min(2 * chunk_capacity_, store_->open(chunk));
     chunk_ = chunk.get();
+    free_ = chunk->bytes.get();
     room_ = chunk->capacity;
-    chunk_capacity_ = std::min(2 * chunk_capacity_, Chunk::largest);
   }
 
   CLVIZ_COLD void close_chunk() {
     Chunk* const chunk = std::exchange(chunk_, nullptr);
     room_ = 0;
     if (chunk == nullptr) return;
+    if (chunk->pending != nullptr) the<UnfinishedChunks>().add(*chunk);
     chunk->weight = sizeof(Chunk) + chunk->capacity + pool_->bytes_used() - pool_bytes_counted_;
     pool_bytes_counted_ = pool_->bytes_used();
     store_->close(*chunk);
@@ -178,10 +220,11 @@ class alignas(64) Log {
   std::shared_ptr<Store> store_;
   std::shared_ptr<Pool> pool_;
   Chunk* chunk_ = nullptr;  // The store's.
+  unsigned char* free_ = nullptr;
   std::size_t room_ = 0;
   Stamp newest_command_ = 0;
   std::size_t others_since_command_ = 0;
-  std::array<RecentLaunch, 16> recent_{};
+  std::array<RecentLaunch, 32> recent_{};
   std::shared_ptr<const QueueInfo> queue_;
   std::size_t chunk_capacity_ = Chunk::smallest;
   std::size_t pool_bytes_counted_ = 0;

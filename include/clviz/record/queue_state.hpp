@@ -39,21 +39,25 @@ struct QueueState : Tracked {
     bool must_not_block;
   };
 
+  /// Needs `lock`, and lets go of it while waiting.
   CLVIZ_ALWAYS_INLINE Turn take_turn(ThreadState& thread, bool blocking, bool waits) {
-    Clock& clock = the<Clock>();
-    lock.lock();
-    if (turn_ != 0) wait_for_turn(thread);
-    turn_ = issued_ = clock.next(thread, issued_, waits);
+    if (turn_.load(std::memory_order_acquire) != 0) wait_for_turn(thread);
+    const Stamp stamp = issued_ = the<Clock>().next(thread, issued_, waits);
+    turn_.store(stamp, std::memory_order_relaxed);
     holder_ = &thread;
     holder_blocks_ = blocking && !threads_met_;
-    const Turn turn{turn_, serial.load(std::memory_order_relaxed), blocking && threads_met_};
-    lock.unlock();
-    return turn;
+    return {stamp, serial.load(std::memory_order_relaxed), blocking && threads_met_};
   }
 
-  /// Needs `lock`.
+  /// Needs `lock` if the call may have blocked, since other threads will have gone ahead.
   void end_turn(const Turn& turn) {
-    if (turn_ == turn.stamp) turn_ = 0;
+    if (turn_.load(std::memory_order_relaxed) == turn.stamp) turn_.store(0, std::memory_order_release);
+  }
+
+  /// The same for a command that has been logged.
+  void commit(const Turn& turn) {
+    if (turn.stamp > committed.load(std::memory_order_relaxed)) committed.store(turn.stamp, std::memory_order_release);
+    end_turn(turn);
   }
 
   /// Makes this the state of another queue. Needs `lock`.
@@ -106,7 +110,7 @@ struct QueueState : Tracked {
   }
 
   Stamp issued_ = 0;
-  Stamp turn_ = 0;
+  std::atomic<Stamp> turn_{0};
   const ThreadState* holder_ = nullptr;
   bool holder_blocks_ = false;
   bool threads_met_ = false;

@@ -16,9 +16,6 @@ CLVIZ_BEGIN_NAMESPACE
 
 namespace detail {
 
-/// A description where it is stored: its length is the word before it.
-inline Span<const Word> stored_words(const Word* first) { return {first, static_cast<std::size_t>(first[-1])}; }
-
 struct NodeData {
   const Word* description;
   const Word* launch;  ///< Null unless it launches a kernel.

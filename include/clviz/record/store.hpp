@@ -30,10 +30,13 @@ class Store {
 
   explicit Store(std::size_t max_commands) : max_commands_(max_commands) {}
 
-  void open(const std::shared_ptr<Chunk>& chunk) {
+  /// Returns how large the queue's next chunk may be. Evicting a chunk also cuts off what other queues logged during
+  /// its life, so with many queues chunks stay small.
+  std::size_t open(const std::shared_ptr<Chunk>& chunk) {
     const std::lock_guard<std::mutex> lock(mutex_);
     chunk->open_index = open_.size();
     open_.push_back(chunk);
+    return std::clamp(64 * Chunk::largest / open_.size(), Chunk::smallest, Chunk::largest);
   }
 
   void close(const Chunk& chunk) {
@@ -74,15 +77,11 @@ class Store {
 
   void evict() {
     const Chunk& oldest = *closed_.front();
-    // Only a chunk that was open at the last clear() can hold commands that no longer count.
-    if (oldest.commands != 0 && reinterpret_cast<const Record*>(oldest.bytes.get())->stamp > cleared_) {
-      evicted_ += oldest.commands;
-    } else {
-      oldest.for_each([&](const Record& record) {
-        if (record.kind == RecordKind::command && record.stamp > cleared_) ++evicted_;
-      });
-    }
-    cut_ = std::max(cut_, oldest.newest);
+    oldest.for_each([&](const Record& record) {
+      if (record.kind == RecordKind::command && record.stamp > cleared_) ++evicted_;
+      cut_ = std::max(cut_, record.stamp);
+    });
+
     commands_ -= oldest.commands;
     weight_ -= oldest.weight;
     closed_.pop_front();

@@ -11,7 +11,7 @@
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
-/// Any command. The recording path is compiled once for this and once for launches, rather than for each command.
+/// Any command. The recording path is compiled once for this, rather than for each command.
 class AnyCommand {
  public:
   Op op;
@@ -53,18 +53,16 @@ CLVIZ_COLD inline cl_int enqueue_then_wait(QueueState& queue, const QueueState::
   return error;
 }
 
-/// Logs a command that the driver has accepted, and ends its turn.
-template <class Command>
-CLVIZ_ALWAYS_INLINE void commit(QueueState& queue, const QueueState::Turn& turn, const ThreadState& thread,
-                                const Command& command, const Call& call, cl_event event) {
-  Description description(command.op, call.site, thread);
+/// Logs a command that the driver has accepted.
+inline void log_command(QueueState& queue, const QueueState::Turn& turn, const AnyCommand& command, const Call& call,
+                        cl_event event) {
+  Description description(command.op, call.site, this_thread());
   command.describe(description);
   Scratch<EventRef, 4> events;
   for (cl_event waited : Span<const cl_event>{call.wait_list, call.wait_count})
     events.push_back(find_event(waited).ref);
-  const Record record{turn.stamp,         to_word(event),  Pool::none,
-                      Pool::none,         call.wait_count, event != nullptr ? type_of(event) : std::uint16_t{0},
-                      RecordKind::command};
+  const Record record{turn.stamp,      to_word(event), Pool::none,         Pool::none,
+                      call.wait_count, type_of(event), RecordKind::command};
   Launch launch;
   std::string name;
   if (is_launch(command.op) && (launch.tracked = the<KernelTable>().current(command.kernel)) == nullptr) {
@@ -73,38 +71,21 @@ CLVIZ_ALWAYS_INLINE void commit(QueueState& queue, const QueueState::Turn& turn,
   }
 
   const std::lock_guard<SpinLock> guard(queue.lock);
-  queue.end_turn(turn);
   if (queue.serial.load(std::memory_order_relaxed) != turn.serial) return;
-  for (const auto& log : queue.logs) {
+  for (const auto& log : queue.logs)
     log->add_command(record, description, is_launch(command.op) ? &launch : nullptr, events.begin());
-  }
-  if (turn.stamp > queue.committed.load(std::memory_order_relaxed)) {
-    queue.committed.store(turn.stamp, std::memory_order_release);
-  }
+  queue.commit(turn);
 }
 
-template <class Command>
-cl_int submit_recorded(QueueState& queue, const Command& command, const Call& call) {
-  ThreadState& thread = this_thread();
-  const bool blocking = !is_launch(command.op) && call.blocking != CL_FALSE;
-  const QueueState::Turn turn = queue.take_turn(thread, blocking, call.wait_count != 0);
-  // The caller's event may be part of its own wait list, which is still to be read.
-  cl_event event = nullptr;
-  Call own = call;
-  if (call.event != nullptr) own.event = &event;
-  cl_int error = CL_SUCCESS;
-  if constexpr (std::is_same_v<Command, AnyCommand>) {
-    error = turn.must_not_block ? enqueue_then_wait(queue, turn, command, own) : command.enqueue(own);
-  } else {
-    error = command.enqueue(own);
-  }
-
+/// Does all that follows the driver's answer, and ends the turn.
+CLVIZ_NOINLINE inline cl_int conclude(QueueState& queue, const QueueState::Turn& turn, const AnyCommand& command,
+                                      const Call& call, cl_event event, cl_int error) noexcept {
   bool turn_ended = false;
   if (error == CL_SUCCESS) {
     keep_books([&] {
-      commit(queue, turn, thread, command, call, event);
+      log_command(queue, turn, command, call, event);
       turn_ended = true;
-      if (!blocking) return;
+      if (call.blocking == CL_FALSE) return;
       log_wait(queue, turn.serial, command.op, call.site,
                wait_record(RecordKind::wait_for_command, stamp_now(), turn.stamp));
     });
@@ -115,6 +96,56 @@ cl_int submit_recorded(QueueState& queue, const Command& command, const Call& ca
     queue.end_turn(turn);
   }
   return from_driver(error, name_of(command.op));
+}
+
+inline cl_int submit_recorded(QueueState& queue, const AnyCommand& command, const Call& call) {
+  ThreadState& thread = this_thread();
+  queue.lock.lock();
+  const QueueState::Turn turn = queue.take_turn(thread, call.blocking != CL_FALSE, call.wait_count != 0);
+  queue.lock.unlock();
+  // The caller's event may be part of its own wait list, which is read after the driver has answered.
+  cl_event event = nullptr;
+  Call own = call;
+  if (call.event != nullptr) own.event = &event;
+  const cl_int error = turn.must_not_block ? enqueue_then_wait(queue, turn, command, own) : command.enqueue(own);
+  return conclude(queue, turn, command, call, event, error);
+}
+
+// By value and out of line, so that the short way need not keep its operands in memory.
+CLVIZ_NOINLINE inline cl_int submit_unusual(QueueState& queue, NDRange launch, Call call) {
+  return submit_recorded(queue, AnyCommand(launch), call);
+}
+CLVIZ_NOINLINE inline cl_int submit_in_turn(QueueState& queue, QueueState::Turn turn, NDRange launch, Call call) {
+  const cl_int error = launch.enqueue(call);
+  return conclude(queue, turn, AnyCommand(launch), call,
+                  error == CL_SUCCESS && call.event != nullptr ? *call.event : nullptr, error);
+}
+
+/// Most commands are launches that look much like the kernel's last one. Logging such a launch before the driver call
+/// takes the lock once rather than twice, and taking it is a quarter of the whole cost.
+CLVIZ_ALWAYS_INLINE cl_int submit_recorded(QueueState& queue, const NDRange& launch, const Call& call) {
+  const KernelEntry* kernel = call.wait_count == 0 ? the<KernelTable>().current(launch.kernel) : nullptr;
+  if (kernel == nullptr) return submit_unusual(queue, launch, call);
+  ThreadState& thread = this_thread();
+  queue.lock.lock();
+  const QueueState::Turn turn = queue.take_turn(thread, false, false);
+  Chunk* chunk =
+      queue.logs.size() == 1 ? queue.logs[0]->add_pending(turn.stamp, launch, *kernel, call.site, thread) : nullptr;
+  queue.lock.unlock();
+
+  if (chunk == nullptr) return submit_in_turn(queue, turn, launch, call);
+
+  const cl_int error = launch.enqueue(call);
+  if (error != CL_SUCCESS) {
+    chunk->pending.load(std::memory_order_relaxed)->kind = RecordKind::refused;
+  } else if (call.event != nullptr) {
+    Record& record = *chunk->pending.load(std::memory_order_relaxed);
+    record.subject = to_word(*call.event);
+    record.event_type = type_of(*call.event);
+  }
+  chunk->pending.store(nullptr, std::memory_order_release);
+  queue.commit(turn);
+  return from_driver(error, name_of(NDRange::op));
 }
 
 template <class Command>

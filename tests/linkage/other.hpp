@@ -1,0 +1,4 @@
+#pragma once
+
+/// Enqueues a marker through the C API.
+extern "C" __attribute__((visibility("default"))) void enqueue_elsewhere(struct _cl_command_queue* queue);
