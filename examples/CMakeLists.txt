@@ -8,3 +8,5 @@ endforeach()
 add_test(NAME example.diamond COMMAND diamond)
 add_test(NAME example.overlap COMMAND overlap)
 add_test(NAME example.tower COMMAND tower --blocks 2 --channels 32 --batch 1,3 --passes 2 --threads 2)
+add_test(NAME example.tower_captured
+  COMMAND tower --blocks 2 --channels 32 --batch 1,3 --passes 3 --threads 3 --graph-capture --dot captured.dot)

@@ -22,12 +22,12 @@ class WorkspacePool {
     for (std::size_t made = 0; made < count; ++made) idle_.push_back(&all_.emplace_back(graph, network, max_batch));
   }
 
-  tower::Outputs forward(const tower::Floats& planes) {
+  tower::Outputs forward(const tower::Floats& planes, bool captures) {
     std::unique_lock<std::mutex> lock(mutex_);
     tower::Workspace* workspace = idle_.front();
     idle_.pop_front();
     lock.unlock();
-    tower::Outputs outputs = workspace->forward(planes);
+    tower::Outputs outputs = captures ? workspace->forward(planes, cache_) : workspace->forward(planes);
     lock.lock();
     idle_.push_back(workspace);
     return outputs;
@@ -41,6 +41,7 @@ class WorkspacePool {
   std::mutex mutex_;
   std::deque<tower::Workspace> all_;
   std::deque<tower::Workspace*> idle_;
+  clviz::CaptureCache<> cache_;
 };
 
 int run_tower(example::Options& options) {
@@ -49,6 +50,7 @@ int run_tower(example::Options& options) {
   const std::vector<std::size_t> batches = options.numbers("--batch", "1");
   const std::size_t passes = options.number("--passes", 1);
   const std::size_t threads = options.number("--threads", 1);
+  const bool captures = options.flag("--graph-capture");
   const std::string path = options.text("--dot", "tower.dot");
   clviz::DotOptions dot;
   dot.verbose = options.flag("--verbose");
@@ -68,7 +70,7 @@ int run_tower(example::Options& options) {
     std::size_t wrong = 0;
     for (std::size_t pass = 0; pass < passes; ++pass) {
       for (const Case& one : cases)
-        wrong += tower::difference(one.expected, pool.forward(one.planes)) < 1e-3F ? 0U : 1U;
+        wrong += tower::difference(one.expected, pool.forward(one.planes, captures)) < 1e-3F ? 0U : 1U;
     }
     return wrong;
   };

@@ -2,7 +2,10 @@
 // Define CL_HPP_* macros, or include your own <CL/opencl.hpp>, before this header.
 #pragma once
 
+#include "clviz/capture_cache.hpp"
+#include "clviz/command_buffer.hpp"
 #include "clviz/event.hpp"
+#include "clviz/extensions.hpp"
 #include "clviz/graph.hpp"
 #include "clviz/intercept/enqueue.hpp"
 #include "clviz/intercept/lookup.hpp"

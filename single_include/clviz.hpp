@@ -4,6 +4,25 @@
 // clviz: see what an OpenCL program submits and what orders it.
 // Define CL_HPP_* macros, or include your own <CL/opencl.hpp>, before this header.
 
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
 #include <type_traits>
 #include <utility>
 
@@ -126,15 +145,43 @@ CLVIZ_ALWAYS_INLINE bool without_throwing(Work&& work) noexcept {
 CLVIZ_END_NAMESPACE
 // What the dynamic linker knows: where the OpenCL loader is, and whose cl* definitions other modules call.
 
+#include <cstdint>
 #include <initializer_list>
 #ifdef __ELF__
 #include <dlfcn.h>
+#include <link.h>
 #endif
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+struct AddressRange {
+  std::uintptr_t start = 0;
+  std::uintptr_t size = 0;
+
+  bool holds(const void* address) const { return reinterpret_cast<std::uintptr_t>(address) - start < size; }
+};
+
 #ifdef __ELF__
+
+/// The loaded segment that holds `address`.
+inline AddressRange segment_of(const void* address) {
+  struct Search {
+    const void* address;
+    AddressRange found;
+  } search{address, {}};
+  const auto look = [](dl_phdr_info* module, std::size_t /*size*/, void* data) {
+    for (std::size_t at = 0; at < module->dlpi_phnum; ++at) {
+      const auto& segment = module->dlpi_phdr[at];
+      const AddressRange range{module->dlpi_addr + segment.p_vaddr, segment.p_memsz};
+      if (segment.p_type == PT_LOAD && range.holds(static_cast<Search*>(data)->address))
+        static_cast<Search*>(data)->found = range;
+    }
+    return 0;
+  };
+  dl_iterate_phdr(look, &search);
+  return search.found;
+}
 
 CLVIZ_HIDDEN inline const char module_anchor = 0;
 
@@ -167,6 +214,7 @@ inline void* global_symbol(const char* name) { return dlsym(RTLD_DEFAULT, name);
 
 #else
 
+inline AddressRange segment_of(const void* /*address*/) { return {}; }
 inline void* opencl_library() { return nullptr; }
 inline void* library_symbol(void* /*library*/, const char* /*name*/) { return nullptr; }
 inline void* global_symbol(const char* /*name*/) { return nullptr; }
@@ -180,6 +228,9 @@ CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
 struct ScopeInfo;
+
+/// Set in a thread's id while it runs a completion callback.
+inline constexpr std::uint64_t in_callback = std::uint64_t{1} << 63U;
 
 /// Trivially destructible, so that it outlives the thread's other `thread_local` objects.
 struct ThreadState {
@@ -201,6 +252,9 @@ enum class Singleton {
   clock,
   queues,
   user_events,
+  special_events,
+  provided,
+  handles,
   unfinished_chunks,
   graph,
   count
@@ -373,6 +427,8 @@ inline cl_int raise(cl_int code) {
 }  // namespace detail
 CLVIZ_END_NAMESPACE
 
+#include <string>
+
 CLVIZ_BEGIN_NAMESPACE
 
 /// A place in the application's source. Wrappers take one as a last, defaulted parameter; a helper of your own can do
@@ -385,6 +441,17 @@ struct Site {
     return {file, line};
   }
 };
+
+namespace detail {
+
+/// "file:line" with the file's last component, or nothing. Directories differ between builds of one program.
+inline std::string site_text(Site site) {
+  if (site.file == nullptr) return {};
+  const std::string path = site.file;
+  return path.substr(path.find_last_of("/\\") + 1) + ':' + std::to_string(site.line);
+}
+
+}  // namespace detail
 
 CLVIZ_END_NAMESPACE
 // Every way in which the host learns that commands are complete.
@@ -414,7 +481,11 @@ CLVIZ_END_NAMESPACE
 // The real entry points behind those that clviz intercepts. clviz's own calls go through here, so they are never seen
 // as the application's.
 
+#include <algorithm>
+#include <cstring>
+#include <string>
 #include <type_traits>
+#include <vector>
 
 // clang-format off
 #define CLVIZ_CALLS_1_2(X) \
@@ -424,6 +495,7 @@ CLVIZ_END_NAMESPACE
   X(clCreateSampler) X(clReleaseSampler) \
   X(clCreateKernel) X(clCreateKernelsInProgram) X(clRetainKernel) X(clReleaseKernel) X(clSetKernelArg) \
   X(clCreateUserEvent) X(clWaitForEvents) X(clGetEventInfo) X(clSetEventCallback) \
+  X(clRetainEvent) X(clReleaseEvent) X(clGetEventProfilingInfo) X(clGetDeviceInfo) X(clGetPlatformInfo) \
   X(clGetExtensionFunctionAddress) X(clGetExtensionFunctionAddressForPlatform) \
   X(clEnqueueNDRangeKernel) X(clEnqueueTask) X(clEnqueueNativeKernel) \
   X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clEnqueueCopyBuffer) X(clEnqueueFillBuffer) X(clEnqueueMapBuffer) \
@@ -478,8 +550,12 @@ struct Driver {
   CLVIZ_CALLS(CLVIZ_MEMBER)
 #undef CLVIZ_MEMBER
 
+  /// Of the library that provides OpenCL. Oclgrind builds some calls from others, which are not the application's.
+  AddressRange code;
+
   CLVIZ_COLD Driver() {
     if (void* library = opencl_library()) {
+      code = segment_of(library_symbol(library, "clGetPlatformIDs"));
 #define CLVIZ_LOAD(name) detail::bind(name, library_symbol(library, #name));
       CLVIZ_CALLS(CLVIZ_LOAD)
 #undef CLVIZ_LOAD
@@ -511,15 +587,43 @@ CLVIZ_ALWAYS_INLINE T info(Query query, Handle handle, cl_uint name) {
   return value;
 }
 
+/// A property that is an array, or nothing if the query fails.
+template <class T, class Query, class Handle>
+std::vector<T> array_info(Query query, Handle handle, cl_uint name) {
+  std::size_t size = 0;
+  if (query(handle, name, 0, nullptr, &size) != CL_SUCCESS || size == 0) return {};
+  std::vector<T> items(size / sizeof(T));
+  query(handle, name, size, items.data(), nullptr);
+  return items;
+}
+
+/// The destination of a `clGet*Info` call that clviz answers itself.
+struct Reply {
+  std::size_t room;
+  void* value;
+  std::size_t* size;
+
+  cl_int bytes(const void* data, std::size_t count) const {
+    if (value != nullptr && room < count) return CL_INVALID_VALUE;
+    if (value != nullptr && count != 0) std::memcpy(value, data, count);
+    if (size != nullptr) *size = count;
+    return CL_SUCCESS;
+  }
+  template <class T>
+  cl_int operator()(const T& data) const {
+    return bytes(&data, sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+  }
+  template <class T>
+  cl_int operator()(const std::vector<T>& items) const {
+    return bytes(items.data(), items.size() * sizeof(T));
+  }
+};
+
 /// One text property from a `clGet*Info` function, or nothing if the query fails.
 template <class Query, class Handle>
 std::string text_info(Query query, Handle handle, cl_uint name) {
-  std::size_t size = 0;
-  if (query(handle, name, 0, nullptr, &size) != CL_SUCCESS) return {};
-  std::string text(size, '\0');
-  query(handle, name, size, text.data(), nullptr);
-  text.resize(std::char_traits<char>::length(text.c_str()));
-  return text;
+  const std::vector<char> text = array_info<char>(query, handle, name);
+  return {text.begin(), std::find(text.begin(), text.end(), '\0')};
 }
 
 }  // namespace detail
@@ -896,6 +1000,7 @@ CLVIZ_END_NAMESPACE
   X(usm_migrate, "clEnqueueMigrateMemINTEL") X(usm_advise, "clEnqueueMemAdviseINTEL") \
   X(marker, "clEnqueueMarkerWithWaitList") X(barrier, "clEnqueueBarrierWithWaitList") \
   X(marker_1_1, "clEnqueueMarker") X(barrier_1_1, "clEnqueueBarrier") X(barrier_on_events, "clEnqueueWaitForEvents") \
+  X(replay, "clEnqueueCommandBufferKHR") \
   X(finish, "clFinish") X(wait_for_events, "clWaitForEvents") X(poll, "clGetEventInfo") \
   X(callback, "clSetEventCallback") X(user_event, "clCreateUserEvent") X(external, "external")
 // clang-format on
@@ -914,6 +1019,11 @@ inline constexpr const char* op_names[] = {CLVIZ_OPS(CLVIZ_NAME)};
 constexpr const char* name_of(Op op) { return op_names[static_cast<std::uint8_t>(op)]; }
 
 constexpr bool is_launch(Op op) { return op == Op::nd_range || op == Op::task; }
+
+constexpr bool is_host_transfer(Op op) {
+  return op == Op::read_buffer || op == Op::write_buffer || op == Op::read_rect || op == Op::write_rect ||
+         op == Op::read_image || op == Op::write_image;
+}
 
 /// Later commands of the queue wait for it.
 constexpr bool is_barrier(Op op) { return op == Op::barrier || op == Op::barrier_1_1 || op == Op::barrier_on_events; }
@@ -959,7 +1069,8 @@ class Arguments {
     bool may_be_handle() const { return head == head_of(ArgumentKind::bytes, sizeof(void*)) && bits != 0; }
   };
 
-  explicit Arguments(std::size_t count = 0) : slots_(count) {}
+  Arguments() = default;
+  explicit Arguments(std::size_t count) : slots_(count) {}
 
   std::size_t size() const { return slots_.size(); }
   const Slot& operator[](std::size_t index) const { return slots_[index]; }
@@ -994,6 +1105,20 @@ class Arguments {
     slots_[index] = slot;
   }
 
+  /// What `clSetKernelExecInfo` was given, by name.
+  std::vector<std::pair<cl_uint, std::vector<char>>> exec_infos;
+
+  void set_exec_info(cl_uint name, std::size_t size, const void* value) {
+    auto known = std::find_if(exec_infos.begin(), exec_infos.end(), [&](const auto& one) { return one.first == name; });
+    if (known == exec_infos.end()) known = exec_infos.insert(known, {name, {}});
+    known->second.assign(static_cast<const char*>(value), static_cast<const char*>(value) + size);
+  }
+
+  bool is_complete() const {
+    return std::none_of(slots_.begin(), slots_.end(),
+                        [](const Slot& slot) { return slot.kind() == ArgumentKind::unset; });
+  }
+
   void set_pointer(std::size_t index, ArgumentKind kind, const void* pointer) {
     slots_[index] = {to_word(pointer), head_of(kind, sizeof pointer)};
   }
@@ -1007,6 +1132,7 @@ class Arguments {
 CLVIZ_END_NAMESPACE
 // What is copied from an OpenCL object while it lives. Logs keep these alive, never the object itself.
 
+#include <array>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -1053,7 +1179,11 @@ struct MemoryInfo : Info {
   std::shared_ptr<const MemoryInfo> parent;  ///< Of a sub-buffer, or of an image made from another object.
   std::size_t offset = 0;                    ///< In the parent.
   std::size_t pixel_size = 0;                ///< Zero unless this is an image.
+  std::array<std::size_t, 3> pixels{};       ///< Along each coordinate of an image; one of them may count layers.
   UserName name;
+
+  /// The object that owns the storage.
+  const MemoryInfo& root() const { return parent != nullptr ? parent->root() : *this; }
 };
 
 struct KernelInfo : Info {
@@ -1077,6 +1207,10 @@ CLVIZ_END_NAMESPACE
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+constexpr bool is_image_type(cl_mem_object_type type) {
+  return type > CL_MEM_OBJECT_BUFFER && type <= CL_MEM_OBJECT_IMAGE1D_BUFFER;
+}
+
 struct MemoryEntry : Tracked {
   std::shared_ptr<const MemoryInfo> info;
 };
@@ -1087,8 +1221,10 @@ class MemoryTable : public TableOf<MemoryEntry> {
 
   /// Null if `memory` is not a memory object.
   const MemoryInfo* info_of(cl_mem memory) {
+    if (memory == nullptr) return nullptr;
     const MemoryEntry* entry = find(memory);
-    if (entry == nullptr) entry = add(memory, false);
+    // Without interception, a released sampler stays in the table.
+    if (entry == nullptr || entry->info->type == MemoryInfo::sampler) entry = add(memory, entry != nullptr);
     return entry != nullptr ? entry->info.get() : nullptr;
   }
 
@@ -1099,8 +1235,14 @@ class MemoryTable : public TableOf<MemoryEntry> {
     if (made->type == MemoryInfo::sampler) return nullptr;
     made->flags = info<cl_mem_flags>(clGetMemObjectInfo, memory, CL_MEM_FLAGS);
     made->size = info<std::size_t>(clGetMemObjectInfo, memory, CL_MEM_SIZE);
-    if (made->type > CL_MEM_OBJECT_BUFFER && made->type <= CL_MEM_OBJECT_IMAGE1D_BUFFER) {
-      made->pixel_size = info<std::size_t>(clGetImageInfo, memory, CL_IMAGE_ELEMENT_SIZE);
+    if (is_image_type(made->type)) {
+      const auto count = [&](cl_uint name) {
+        return std::max<std::size_t>(1, info<std::size_t>(clGetImageInfo, memory, name));
+      };
+      made->pixel_size = count(CL_IMAGE_ELEMENT_SIZE);
+      made->pixels = {count(CL_IMAGE_WIDTH),
+                      count(made->type == CL_MEM_OBJECT_IMAGE1D_ARRAY ? CL_IMAGE_ARRAY_SIZE : CL_IMAGE_HEIGHT),
+                      count(made->type == CL_MEM_OBJECT_IMAGE2D_ARRAY ? CL_IMAGE_ARRAY_SIZE : CL_IMAGE_DEPTH)};
     }
     if (auto* parent = info<cl_mem>(clGetMemObjectInfo, memory, CL_MEM_ASSOCIATED_MEMOBJECT)) {
       if (info_of(parent) != nullptr) made->parent = find(parent)->info;
@@ -1143,6 +1285,7 @@ enum class FieldKind : std::uint8_t {
   shared,   ///< An address given to an SVM or USM call, and the part.
   mapped,   ///< The address that a map gave or an unmap took.
   pattern,  ///< A size and that many bytes.
+  replay,   ///< The `ReplayInfo` of a command buffer.
   offset,
   global,
   local,
@@ -1166,8 +1309,10 @@ class Part {
   Part() = default;
   Part(std::size_t offset, std::size_t size) : count_(2), words_{offset, size} {}
   /// Pixels of an image. With pitches, bytes of a buffer; a pitch of zero means tightly packed, as in OpenCL.
-  Part(const std::size_t* origin, const std::size_t* region, std::size_t row_pitch = 0, std::size_t slice_pitch = 0)
-      : count_(8), words_{origin[0], origin[1], origin[2], region[0], region[1], region[2], row_pitch, slice_pitch} {
+  Part(const std::size_t* origin, const std::size_t* region, std::size_t row_pitch = 0, std::size_t slice_pitch = 0) {
+    if (origin == nullptr || region == nullptr) return;
+    count_ = 8;
+    words_ = {origin[0], origin[1], origin[2], region[0], region[1], region[2], row_pitch, slice_pitch};
     if (row_pitch == 0) words_[6] = region[0];
     if (slice_pitch == 0) words_[7] = words_[6] * region[1];
   }
@@ -1192,8 +1337,14 @@ class Part {
 
 inline constexpr std::size_t header_words = 4;
 
-inline std::array<Word, header_words> header_of(Op op, Site site, const ThreadState& thread) {
-  return {Word{site.line} << 32U | static_cast<Word>(op), to_word(site.file), to_word(thread.scope), thread.id};
+using Header = std::array<Word, header_words>;
+
+inline Header header_of(Op op, Site site, const ScopeInfo* scope, Word thread) {
+  return {Word{site.line} << 32U | static_cast<Word>(op), to_word(site.file), to_word(scope), thread};
+}
+
+inline Header header_of(Op op, Site site, const ThreadState& thread) {
+  return header_of(op, site, thread.scope, thread.id);
 }
 
 /// A description where it is stored: its length is the word before it.
@@ -1206,8 +1357,9 @@ constexpr Word field_head(FieldKind kind, Access access, std::size_t count) {
 /// Builds a description.
 class Description {
  public:
-  Description(Op op, Site site, const ThreadState& thread) {
-    for (const Word word : header_of(op, site, thread)) words_.push_back(word);
+  Description(Op op, Site site, const ThreadState& thread) : Description(header_of(op, site, thread)) {}
+  explicit Description(const Header& header) {
+    for (const Word word : header) words_.push_back(word);
   }
 
   /// Returns the object's info, or null if the driver accepted something that is not a memory object.
@@ -1221,6 +1373,21 @@ class Description {
     operand(FieldKind::shared, address, access, part);
   }
   void mapped(const void* address) { operand(FieldKind::mapped, address, Access::none, {}); }
+
+  /// For a map that may not have returned yet. `settle` reads the address once it has.
+  void will_map(void* const* address) {
+    mapped(nullptr);
+    late_address_ = address;
+  }
+  void settle() {
+    if (late_address_ != nullptr) words_.data()[words_.size() - 1] = to_word(*late_address_);
+  }
+
+  void replay(const Info& commands, std::size_t count) {
+    operand(FieldKind::replay, &commands, Access::none, {});
+    replayed_ = count;
+  }
+  std::size_t replayed() const { return replayed_; }
 
   void pattern(const void* bytes, std::size_t size) {
     Word* values = field(FieldKind::pattern, Access::none, 1 + words_for(size));
@@ -1252,6 +1419,8 @@ class Description {
   }
 
   Scratch<Word, 32> words_;
+  std::size_t replayed_ = 0;
+  void* const* late_address_ = nullptr;
 };
 
 /// Takes the place of a `Description` to find out whether a launch has the same one as an earlier launch.
@@ -1320,6 +1489,7 @@ class Described {
     if (scope() != nullptr) visit(*scope());
     for_each_field([&](const Field& field) {
       if (field.kind == FieldKind::object) visit(field.object());
+      if (field.kind == FieldKind::replay) visit(*from_word<const Info>(field.address()));
     });
   }
 
@@ -1403,7 +1573,10 @@ CLVIZ_END_NAMESPACE
 // A command is a struct of its operands, exactly as the C call takes them, with
 //   static constexpr Op op;
 //   cl_int enqueue(const Call&) const;    hands it to the driver
-//   void describe(Description&) const;    says what it does; only called once the operands are known to be valid
+//   void describe(Description&) const;    says what it does; operands are known to be valid unless the command can
+//   block
+// One that a command buffer can hold also has
+//   void operands(Visit&);                shows the objects to keep alive and the arrays to copy
 // Wrappers, intercepted calls and extension entry points all build these.
 
 CLVIZ_BEGIN_NAMESPACE
@@ -1447,7 +1620,8 @@ struct NDRange {
   const size_t* global;
   const size_t* local;
 
-  CLVIZ_ALWAYS_INLINE cl_int enqueue(const Call& call) const {
+  template <class To>
+  CLVIZ_ALWAYS_INLINE cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueNDRangeKernel, kernel, dimensions, offset, global, local);
   }
   template <class Out>
@@ -1455,6 +1629,12 @@ struct NDRange {
     out.range(FieldKind::global, global, dimensions);
     out.range(FieldKind::local, local, dimensions);
     out.range(FieldKind::offset, offset, dimensions);
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.sizes(offset, dimensions);
+    visit.sizes(global, dimensions);
+    visit.sizes(local, dimensions);
   }
 };
 
@@ -1556,7 +1736,7 @@ class ExtensionTables {
   /// Gives a bad handle to the first platform in use, so that the error is a driver's own.
   const Extensions& of(cl_device_id device) {
     if (device == nullptr) return *first_;
-    return of(info<cl_platform_id>(clGetDeviceInfo, device, CL_DEVICE_PLATFORM));
+    return of(info<cl_platform_id>(driver().clGetDeviceInfo, device, CL_DEVICE_PLATFORM));
   }
 
  private:
@@ -1598,11 +1778,27 @@ struct KernelEntry : Tracked {
   bool may_be_stale = false;
   Arguments arguments;
   std::shared_ptr<const KernelInfo> info;
+  /// The kernel keeps its program anyway, but on Intel's runtime the handle is valid only while someone holds it.
+  std::shared_ptr<_cl_program> program;
   /// The application's references if those are intercepted, else its `Kernel` wrappers.
   std::atomic<std::int64_t> owners{0};
 };
 
 inline std::string name_of(cl_kernel kernel) { return text_info(clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME); }
+
+inline std::shared_ptr<const KernelInfo> describe_kernel(cl_kernel kernel) {
+  const auto made = std::make_shared<KernelInfo>();
+  made->name = name_of(kernel);
+  made->argument_count = info<cl_uint>(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
+  return made;
+}
+
+/// Null if the driver no longer takes the handle.
+inline std::shared_ptr<_cl_program> retain_program_of(cl_kernel kernel) {
+  auto* program = info<cl_program>(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM);
+  if (program == nullptr || clRetainProgram(program) != CL_SUCCESS) return nullptr;
+  return {program, clReleaseProgram};
+}
 
 class KernelTable : public TableOf<KernelEntry> {
  public:
@@ -1633,6 +1829,7 @@ class KernelTable : public TableOf<KernelEntry> {
   void drop_owner(cl_kernel kernel) {
     KernelEntry* entry = find(kernel);
     if (entry == nullptr || --entry->owners != 0) return;
+    const auto program = std::move(entry->program);
     const std::lock_guard<std::mutex> lock(mutex);
     entry->info.reset();
     erase(entry);
@@ -1663,16 +1860,16 @@ class KernelTable : public TableOf<KernelEntry> {
   }
 
   KernelEntry& start(cl_kernel kernel, std::int64_t owners, bool may_be_stale) {
-    auto made = std::make_shared<KernelInfo>();
-    made->name = name_of(kernel);
-    made->argument_count = info<cl_uint>(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
+    auto made = describe_kernel(kernel);
     Arguments unset(made->argument_count);
+    auto program = retain_program_of(kernel);
     const std::lock_guard<std::mutex> lock(mutex);
     return assign(kernel, [&](KernelEntry& entry) {
       ++entry.version;
       entry.may_be_stale = may_be_stale;
       entry.arguments = std::move(unset);
       entry.info = std::move(made);
+      entry.program.swap(program);
       entry.owners = owners;
     });
   }
@@ -1697,13 +1894,27 @@ CLVIZ_ALWAYS_INLINE cl_int set_argument(cl_kernel kernel, cl_uint index, std::si
   return CL_SUCCESS;
 }
 
+inline cl_int pass_pointer_argument(cl_kernel kernel, cl_uint index, ArgumentKind kind, const void* pointer) {
+  if (kind == ArgumentKind::svm)
+    return from_driver(driver().clSetKernelArgSVMPointer(kernel, index, pointer), "clSetKernelArgSVMPointer");
+  return from_driver(extensions_of(kernel).clSetKernelArgMemPointerINTEL(kernel, index, pointer),
+                     "clSetKernelArgMemPointerINTEL");
+}
+
+inline cl_int set_exec_info(cl_kernel kernel, cl_uint name, std::size_t size, const void* value) {
+  const cl_int error = from_driver(driver().clSetKernelExecInfo(kernel, name, size, value), "clSetKernelExecInfo");
+  if (error != CL_SUCCESS) return error;
+  keep_books([&] {
+    KernelTable& kernels = the<KernelTable>();
+    KernelEntry* entry = kernels.find(kernel);
+    (entry != nullptr ? *entry : kernels.adopt(kernel)).arguments.set_exec_info(name, size, value);
+  });
+  return CL_SUCCESS;
+}
+
 /// Sets an `svm` or `usm` argument.
 inline cl_int set_pointer_argument(cl_kernel kernel, cl_uint index, ArgumentKind kind, const void* pointer) {
-  const cl_int error =
-      kind == ArgumentKind::svm
-          ? from_driver(driver().clSetKernelArgSVMPointer(kernel, index, pointer), "clSetKernelArgSVMPointer")
-          : from_driver(extensions_of(kernel).clSetKernelArgMemPointerINTEL(kernel, index, pointer),
-                        "clSetKernelArgMemPointerINTEL");
+  const cl_int error = pass_pointer_argument(kernel, index, kind, pointer);
   if (error != CL_SUCCESS) return error;
   keep_books([&] {
     if (Arguments* arguments = the<KernelTable>().change_arguments(kernel, index)) {
@@ -1955,10 +2166,18 @@ struct Record {
   Stamp stamp;
   Word subject;  ///< For a command, the event that it returned, if any.
   Pool::Id description;
-  Pool::Id launch;
+  Pool::Id launch;  ///< For a replay, the number of its commands.
   std::uint32_t event_count;
   std::uint16_t event_type;
   RecordKind kind;
+  bool is_replay = false;
+
+  /// A replay of no commands is logged as an ordinary command.
+  void set_replayed(std::size_t count) {
+    is_replay = count != 0;
+    launch = static_cast<Pool::Id>(count);
+  }
+  std::size_t commands() const { return kind != RecordKind::command ? 0 : is_replay ? launch : 1; }
 
   Span<const EventRef> events() const { return {reinterpret_cast<const EventRef*>(this + 1), event_count}; }
   static constexpr std::size_t bytes_with(std::size_t events) { return sizeof(Record) + events * sizeof(EventRef); }
@@ -2028,11 +2247,13 @@ class Store {
     Stamp end = 0;            ///< Records from here on came too late.
     std::size_t evicted = 0;  ///< Commands in chunks that are gone.
     std::size_t max_commands = 0;
-    bool skipped = false;
   };
 
   std::atomic<bool> paused{false};
   std::atomic<bool> skipped{false};  ///< Whether a command was submitted during a pause.
+
+  std::atomic<bool> has_queue{false};
+  std::atomic<bool> joined_late{false};  ///< Whether a `Queue` was given its handle unseen.
 
   explicit Store(std::size_t max_commands) : max_commands_(max_commands) {}
 
@@ -2062,12 +2283,12 @@ class Store {
     cleared_ = cut_ = stamp_now();
     closed_.clear();
     commands_ = weight_ = evicted_ = 0;
-    skipped = false;
+    skipped = joined_late = false;
   }
 
   Contents contents() {
     const std::lock_guard<std::mutex> lock(mutex_);
-    Contents all{{closed_.begin(), closed_.end()}, cleared_, cut_, stamp_now(), evicted_, max_commands_, skipped};
+    Contents all{{closed_.begin(), closed_.end()}, cleared_, cut_, stamp_now(), evicted_, max_commands_};
     all.chunks.insert(all.chunks.end(), open_.begin(), open_.end());
     return all;
   }
@@ -2084,7 +2305,7 @@ class Store {
   void evict() {
     const Chunk& oldest = *closed_.front();
     oldest.for_each([&](const Record& record) {
-      if (record.kind == RecordKind::command && record.stamp > cleared_) ++evicted_;
+      if (record.stamp > cleared_) evicted_ += record.commands();
       cut_ = std::max(cut_, record.stamp);
     });
 
@@ -2131,7 +2352,9 @@ class alignas(64) Log {
   void add_command(const Record& record, const Description& description, const Launch* launch, const EventRef* events) {
     if (store_->paused.load(std::memory_order_relaxed)) return skip(record, description);
     append(record, description, launch, events);
-    count_command(*chunk_, std::max(newest_command_, record.stamp));
+    count_commands(*chunk_, record.commands(), std::max(newest_command_, record.stamp));
+    // A replay keeps its commands alive, and the store can only count those in closed chunks.
+    if (chunk_->commands > Chunk::largest) close_chunk();
   }
 
   /// The short way, for a kernel that is about to be launched from the same place and over the same ranges as last
@@ -2148,7 +2371,7 @@ class alignas(64) Log {
     if (chunk->pending.load(std::memory_order_acquire) != nullptr) return nullptr;
     chunk->pending.store(new (free_) Record{stamp, 0, recent.description, recent.launch, 0, 0, RecordKind::command},
                          std::memory_order_release);
-    count_command(*chunk, stamp);
+    count_commands(*chunk, 1, stamp);
     publish(*chunk, sizeof(Record));
     return chunk;
   }
@@ -2161,7 +2384,8 @@ class alignas(64) Log {
     }
     const Word subject = event != nullptr ? mix(event->handle, event->queue == 0 ? event->horizon : 0)
                                           : std::min(record.subject, newest_command_);
-    if (is_news(mix(mix(this_thread().id, static_cast<Word>(record.kind)), subject))) {
+    const bool starts_callback = Described(description.words()).op() == Op::callback && !store_->paused;
+    if (starts_callback || is_news(mix(mix(this_thread().id, static_cast<Word>(record.kind)), subject))) {
       append(record, description, nullptr, event);
     }
   }
@@ -2201,8 +2425,8 @@ class alignas(64) Log {
     chunk.size.store(chunk.size.load(std::memory_order_relaxed) + size, std::memory_order_release);
   }
 
-  CLVIZ_ALWAYS_INLINE void count_command(Chunk& chunk, Stamp newest) {
-    ++chunk.commands;
+  CLVIZ_ALWAYS_INLINE void count_commands(Chunk& chunk, std::size_t count, Stamp newest) {
+    chunk.commands += count;
     newest_command_ = newest;
     others_since_command_ = 0;
   }
@@ -2332,6 +2556,25 @@ CLVIZ_END_NAMESPACE
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+class AnyCommand;
+struct Call;
+struct QueueState;
+
+/// Takes the commands of some queues in place of the driver. Only a program that captures compiles what is behind this.
+class Capture {
+ public:
+  Capture() = default;
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  virtual ~Capture() = default;
+
+  virtual cl_int add(const AnyCommand& command, const Call& call) noexcept = 0;
+  /// Spoils the capture because of a host wait, and returns the wait's error.
+  virtual cl_int refuse_wait(Op op, Site site) noexcept = 0;
+  /// The application has let go of this queue, so it may never end the capture.
+  virtual void released(const QueueState& queue) noexcept = 0;
+};
+
 /// What clviz keeps for one command queue.
 ///
 /// Threads take turns at entering the driver, so that stamps follow the driver's order. A turn is not a lock: a thread
@@ -2339,8 +2582,10 @@ namespace detail {
 /// goes ahead. So does a callback that enqueues from inside an enqueue. Once threads have met, blocking commands give
 /// up the turn before they block, and the order is exact.
 struct QueueState : Tracked {
-  /// Whether calls need more than passing on.
+  /// Whether some graph records it.
   std::atomic<bool> watched{false};
+  std::atomic<bool> capturing{false};
+  std::atomic<std::size_t> blocked{0};  ///< Blocking commands that have not returned, and so are not logged yet.
   std::atomic<std::uint64_t> serial{0};
   /// The newest command whose enqueue has returned.
   std::atomic<Stamp> committed{0};
@@ -2351,6 +2596,14 @@ struct QueueState : Tracked {
   SpinLock lock;  ///< Guards the rest, and is never held during a driver call.
   std::shared_ptr<const QueueInfo> info;
   std::vector<std::unique_ptr<Log>> logs;
+
+  std::shared_ptr<Capture> capture;
+
+  std::shared_ptr<Capture> current_capture() {
+    if (!capturing) return nullptr;
+    const std::lock_guard<SpinLock> guard(lock);
+    return capture;
+  }
 
   struct Turn {
     Stamp stamp;
@@ -2391,12 +2644,15 @@ struct QueueState : Tracked {
 
   void update_watched() { watched = !logs.empty(); }
 
+  bool records_into(const Store& store) const {
+    return std::any_of(logs.begin(), logs.end(), [&](const auto& log) { return &log->store() == &store; });
+  }
+
   void record_into(const std::shared_ptr<Store>& store) {
     if constexpr (!recording_compiled) return;
     const std::lock_guard<SpinLock> guard(lock);
-    for (const auto& log : logs) {
-      if (&log->store() == store.get()) return;
-    }
+    if (records_into(*store)) return;
+    if (info != nullptr) store->has_queue = true;
     logs.push_back(std::make_unique<Log>(store, info));
     update_watched();
   }
@@ -2448,6 +2704,9 @@ class QueueTable : public TableOf<QueueState> {
   /// Takes the waits on user events, which belong to no queue. Every graph records it.
   QueueState host;
 
+  /// Captures, and events that came from them. While there is none, no call need look for one.
+  std::atomic<std::size_t> diversions{0};
+
   /// Starts tracking a queue that has just been made.
   CLVIZ_COLD void add(cl_command_queue queue) {
     auto identity = identify(queue);
@@ -2478,6 +2737,7 @@ class QueueTable : public TableOf<QueueState> {
   /// A released queue is remembered for a while, because its events can still be waited for.
   void drop_owner(QueueState& state) {
     if (--state.owners != 0) return;
+    if (const auto capture = state.current_capture()) capture->released(state);
     const std::lock_guard<std::mutex> lock(mutex);
     {
       const std::lock_guard<SpinLock> guard(state.lock);
@@ -2495,6 +2755,18 @@ class QueueTable : public TableOf<QueueState> {
     if (std::find(want_all_.begin(), want_all_.end(), store) == want_all_.end()) want_all_.push_back(store);
     wanted_by_any_ = true;
     for_each([&](Tracked& state) { static_cast<QueueState&>(state).record_into(store); });
+  }
+
+  std::size_t blocked_calls(const Store& store) {
+    std::size_t calls = 0;
+    const std::lock_guard<std::mutex> lock(mutex);
+    for_each([&](Tracked& entry) {
+      auto& state = static_cast<QueueState&>(entry);
+      if (state.blocked == 0) return;
+      const std::lock_guard<SpinLock> guard(state.lock);
+      if (state.records_into(store)) calls += state.blocked;
+    });
+    return calls;
   }
 
   void detach_all(const std::shared_ptr<Store>& store) {
@@ -2612,6 +2884,7 @@ struct FoundEvent {
 
 /// `event` must be alive.
 inline FoundEvent find_event(cl_event event) {
+  if (event == nullptr) return {};
   QueueTable& queues = the<QueueTable>();
   FoundEvent found{{to_word(event), 0, 0, type_of(event)}, nullptr};
   if (found.ref.type == CL_COMMAND_USER) {
@@ -2624,6 +2897,265 @@ inline FoundEvent find_event(cl_event event) {
     if (queue->watched) found.queue = queue;
   }
   return found;
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+// Events that mean more than the driver knows. They are the driver's own handles, so any call can take them.
+// The event of a replay is that of its last command. The event of a captured command is a completed user event.
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+
+/// Why one command comes before another. Where there are several reasons, the first of these is given.
+enum class EdgeKind : std::uint8_t { queue_order, event, barrier, host_wait };
+
+namespace detail {
+
+using Index = std::uint32_t;
+using Vertex = Index;
+inline constexpr Index no_index = std::numeric_limits<Index>::max();
+
+template <class Container>
+Index count_of(const Container& items) {
+  return static_cast<Index>(items.size());
+}
+
+struct Link {
+  Vertex from;
+  EdgeKind kind;
+};
+
+/// Sorts links and keeps one from each vertex. Returns their new end.
+inline std::vector<Link>::iterator sort_links(std::vector<Link>::iterator first, std::vector<Link>::iterator last) {
+  const auto before = [](const Link& a, const Link& b) { return a.from != b.from ? a.from < b.from : a.kind < b.kind; };
+  if (!std::is_sorted(first, last, before)) std::sort(first, last, before);
+  return std::unique(first, last, [](const Link& a, const Link& b) { return a.from == b.from; });
+}
+
+/// Vertices in an order that every edge follows. A vertex is a node, or a junction that stands for an edge from each of
+/// its predecessors to each of its successors and so keeps their number linear.
+class Dag {
+ public:
+  Index size() const { return count_of(nodes_); }
+  std::size_t link_count() const { return links_.size(); }
+  bool has_junctions() const { return has_junctions_; }
+
+  /// `no_index` for a junction.
+  Index node(Vertex vertex) const { return nodes_[vertex]; }
+  bool is_junction(Vertex vertex) const { return nodes_[vertex] == no_index; }
+
+  /// Ascending, without repeats.
+  Span<const Link> links_to(Vertex vertex) const {
+    return {links_.data() + starts_[vertex], starts_[vertex + 1] - starts_[vertex]};
+  }
+
+  void reserve(std::size_t vertices) {
+    reserve_large(nodes_, vertices);
+    reserve_large(starts_, vertices + 1);
+    reserve_large(links_, 2 * vertices);
+  }
+
+  /// Adds an edge into the vertex that is added next.
+  void link(Vertex from, EdgeKind kind) { links_.push_back({from, kind}); }
+
+  Vertex add(Index node) {
+    if (links_.size() - starts_.back() > 1) {
+      links_.erase(sort_links(links_.begin() + static_cast<std::ptrdiff_t>(starts_.back()), links_.end()),
+                   links_.end());
+    }
+    starts_.push_back(links_.size());
+    nodes_.push_back(node);
+    has_junctions_ = has_junctions_ || node == no_index;
+    return size() - 1;
+  }
+
+ private:
+  std::vector<Index> nodes_;
+  std::vector<std::size_t> starts_{0};
+  std::vector<Link> links_;
+  bool has_junctions_ = false;
+};
+
+/// The same order, with plain edges in place of each junction that needs no more than `max_edges` or no more than it
+/// has, while the total stays linear. Vertices keep their numbers: a junction that is gone, or that leads nowhere, is
+/// left without edges.
+inline Dag dissolve_junctions(const Dag& dag, std::size_t max_edges) {
+  std::vector<Index> consumers(dag.size());
+  std::vector<bool> feeds_junction(dag.size());
+  for (Vertex vertex = dag.size(); vertex-- > 0;) {
+    if (dag.is_junction(vertex) && consumers[vertex] == 0) continue;
+    for (const Link& link : dag.links_to(vertex)) {
+      ++consumers[link.from];
+      if (dag.is_junction(vertex)) feeds_junction[link.from] = true;
+    }
+  }
+
+  Dag result;
+  result.reserve(dag.size());
+  std::vector<Vertex> sources;  // Of the dissolved junctions, one after the other.
+  std::vector<std::size_t> starts{0};
+  std::vector<bool> dissolved(dag.size());
+  std::vector<Link> links;
+  std::size_t budget = 64 * max_edges + 8 * std::size_t{dag.size()};
+  for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
+    links.clear();
+    const bool is_dead = dag.is_junction(vertex) && consumers[vertex] == 0;
+    for (const Link& link : is_dead ? Span<const Link>() : dag.links_to(vertex)) {
+      if (!dissolved[link.from]) links.push_back(link);
+      for (std::size_t at = starts[link.from]; at < starts[link.from + 1]; ++at)
+        links.push_back({sources[at], link.kind});
+    }
+    if (dag.is_junction(vertex)) {
+      links.erase(sort_links(links.begin(), links.end()), links.end());
+      const std::size_t edges = links.size() * consumers[vertex];
+      // A long list must not be handed down a chain of junctions, where each would copy it.
+      const bool adds_none = links.size() == 1 || (consumers[vertex] == 1 && !feeds_junction[vertex]);
+      dissolved[vertex] = adds_none || edges <= std::min(max_edges, budget);
+      if (dissolved[vertex] && !adds_none) budget -= edges;
+    }
+    for (const Link& link : links) {
+      if (dissolved[vertex]) {
+        sources.push_back(link.from);
+      } else {
+        result.link(link.from, link.kind);
+      }
+    }
+    starts.push_back(sources.size());
+    result.add(dag.node(vertex));
+  }
+  return result;
+}
+
+}  // namespace detail
+
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+inline constexpr cl_command_type command_buffer_type = 0x12A8;
+
+inline constexpr char stale_event[] =
+    "the event came from a capture, so its command never ran; use the event of enqueueCommandBuffer instead.";
+
+struct SpecialEvent : Tracked {
+  /// The application's references if all are intercepted. Otherwise clviz holds one, and this never reaches zero.
+  std::atomic<std::int64_t> owners{0};
+  std::vector<cl_event> starts;  ///< The retained events of a profiled replay's first commands.
+  std::weak_ptr<Capture> capture;
+  Vertex vertex = no_index;  ///< In the capture.
+
+  bool is_captured() const { return vertex != no_index; }
+};
+
+class SpecialEvents : public TableOf<SpecialEvent> {
+ public:
+  static constexpr Singleton singleton = Singleton::special_events;
+
+  /// Takes over the references in `starts`.
+  void add_replay(cl_event event, std::vector<cl_event> starts) {
+    add(event, [&](SpecialEvent& special) { special.starts = std::move(starts); });
+  }
+
+  void add_captured(cl_event event, const std::weak_ptr<Capture>& capture, Vertex vertex) {
+    add(event, [&](SpecialEvent& special) {
+      special.capture = capture;
+      special.vertex = vertex;
+      ++the<QueueTable>().diversions;
+    });
+  }
+
+  void drop_owner(SpecialEvent& special) {
+    if (--special.owners == 0) remove(special);
+  }
+
+  /// Lets go of the events that only clviz still holds, where it cannot see them being released.
+  void sweep() {
+    std::unique_lock<std::mutex> lock(mutex);
+    std::vector<cl_event> held = std::exchange(held_, {});
+    lock.unlock();
+    const auto release_if_last = [this](cl_event event) {
+      if (info<cl_uint>(driver().clGetEventInfo, event, CL_EVENT_REFERENCE_COUNT) != 1) return false;
+      remove(*find(event));
+      driver().clReleaseEvent(event);
+      return true;
+    };
+    held.erase(std::remove_if(held.begin(), held.end(), release_if_last), held.end());
+    lock.lock();
+    held_.insert(held_.end(), held.begin(), held.end());
+    sweep_at_ = 2 * held_.size() + 8;
+  }
+
+ private:
+  template <class Fill>
+  void add(cl_event event, Fill fill) {
+    const bool sees_releases = interception() == Interception::process;
+    // A library that loads OpenCL itself can release an event unseen.
+    if (SpecialEvent* stale = find(event)) remove(*stale);
+    std::unique_lock<std::mutex> lock(mutex);
+    assign(event, [&](SpecialEvent& special) {
+      special.owners = sees_releases ? 1 : std::numeric_limits<std::int32_t>::max();
+      fill(special);
+    });
+    if (sees_releases) return;
+    held_.push_back(event);
+    driver().clRetainEvent(event);
+    const bool is_due = held_.size() >= sweep_at_;
+    lock.unlock();
+    if (is_due) sweep();
+  }
+
+  CLVIZ_NOINLINE void remove(SpecialEvent& special) {
+    for (cl_event start : std::exchange(special.starts, {})) driver().clReleaseEvent(start);
+    if (special.is_captured()) --the<QueueTable>().diversions;
+    special.capture.reset();
+    special.vertex = no_index;
+    const std::lock_guard<std::mutex> lock(mutex);
+    erase(&special);
+  }
+
+  std::vector<cl_event> held_;
+  std::size_t sweep_at_ = 8;
+};
+
+/// The error for a host wait on these events if any came from a capture, else `CL_SUCCESS`.
+inline cl_int refuse_captured(Span<const cl_event> events, Op op, Site site) {
+  if (the<QueueTable>().diversions.load(std::memory_order_relaxed) == 0 || events.first == nullptr) return CL_SUCCESS;
+  for (cl_event event : events) {
+    const SpecialEvent* special = the<SpecialEvents>().find(event);
+    if (special == nullptr || !special->is_captured()) continue;
+    const std::shared_ptr<Capture> capture = special->capture.lock();
+    return capture != nullptr ? capture->refuse_wait(op, site) : fail(CL_INVALID_EVENT, name_of(op), stale_event);
+  }
+  return CL_SUCCESS;
+}
+
+/// `clGetEventProfilingInfo`. A replay is queued, submitted and started when the first of its commands is.
+inline cl_int query_profile(cl_event event, cl_profiling_info name, size_t size, void* value, size_t* size_out) {
+  const cl_int error = driver().clGetEventProfilingInfo(event, name, size, value, size_out);
+  const SpecialEvent* special = the<SpecialEvents>().find(event);
+  if (error != CL_SUCCESS || special == nullptr || value == nullptr || name > CL_PROFILING_COMMAND_START) return error;
+  cl_ulong earliest = special->starts.empty() ? 0 : std::numeric_limits<cl_ulong>::max();
+  for (cl_event start : special->starts) {
+    cl_ulong time = 0;
+    // A driver may report the last command complete before it has finished its bookkeeping for the first.
+    driver().clWaitForEvents(1, &start);
+    if (const cl_int failure = driver().clGetEventProfilingInfo(start, name, sizeof time, &time, nullptr))
+      return failure;
+    earliest = std::min(earliest, time);
+  }
+  return special->starts.empty() ? error : Reply{size, value, size_out}(earliest);
 }
 
 }  // namespace detail
@@ -2650,16 +3182,32 @@ inline void log_wait(const FoundEvent& event, Op op, Site site, Stamp stamp) {
   log_wait(*event.queue, event.ref.queue, op, site, wait_record(RecordKind::wait_for_event, stamp), &event.ref);
 }
 
-inline void log_wait(Span<const cl_event> events, Op op, Site site) noexcept {
-  if (!recording_compiled || !the<QueueTable>().host.watched) return;
-  keep_books([&] {
-    const Stamp stamp = stamp_now();
-    for (cl_event event : events) log_wait(find_event(event), op, site, stamp);
-  });
-}
+/// The events of a host wait. They are looked up beforehand, since other threads may release them meanwhile.
+class AwaitedEvents {
+ public:
+  explicit AwaitedEvents(Span<const cl_event> events) noexcept {
+    if (!recording_compiled || events.first == nullptr || !the<QueueTable>().host.watched) return;
+    keep_books([&] {
+      for (cl_event event : events) found_.push_back(find_event(event));
+    });
+  }
+
+  void log(Op op, Site site) const noexcept {
+    if (found_.size() == 0) return;
+    keep_books([&] {
+      const Stamp stamp = stamp_now();
+      for (const FoundEvent& event : found_) log_wait(event, op, site, stamp);
+    });
+  }
+
+ private:
+  Scratch<FoundEvent, 4> found_;
+};
 
 inline cl_int finish(cl_command_queue queue, Site site = {}) {
   QueueState* state = the<QueueTable>().find(queue);
+  if (const auto capture = state != nullptr ? state->current_capture() : nullptr)
+    return capture->refuse_wait(Op::finish, site);
   if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
   const std::uint64_t serial = state->serial;
   const Stamp horizon = state->committed;
@@ -2673,19 +3221,27 @@ inline cl_int finish(cl_command_queue queue, Site site = {}) {
 }
 
 inline cl_int wait_for_events(cl_uint count, const cl_event* events, Site site = {}) {
+  if (const cl_int refusal = refuse_captured({events, count}, Op::wait_for_events, site)) return refusal;
+  const AwaitedEvents awaited({events, count});
   const cl_int error = from_driver(driver().clWaitForEvents(count, events), name_of(Op::wait_for_events));
-  if (error == CL_SUCCESS) log_wait({events, count}, Op::wait_for_events, site);
+  if (error == CL_SUCCESS) awaited.log(Op::wait_for_events, site);
   return error;
 }
 
 /// `clGetEventInfo`. A status of complete is a host wait.
 inline cl_int query_event(cl_event event, cl_event_info name, size_t size, void* value, size_t* size_out,
                           Site site = {}) {
+  if (const SpecialEvent* special = the<SpecialEvents>().find(event)) {
+    if (name == CL_EVENT_COMMAND_TYPE && !special->is_captured())
+      return Reply{size, value, size_out}(command_buffer_type);
+    if (name == CL_EVENT_COMMAND_EXECUTION_STATUS && special->is_captured())
+      return refuse_captured({&event, 1}, Op::poll, site);
+  }
   const cl_int error = from_driver(driver().clGetEventInfo(event, name, size, value, size_out), name_of(Op::poll));
   if (error == CL_SUCCESS && name == CL_EVENT_COMMAND_EXECUTION_STATUS && value != nullptr) {
     cl_int status = 0;
     std::memcpy(&status, value, sizeof status);
-    if (status == CL_COMPLETE) log_wait({&event, 1}, Op::poll, site);
+    if (status == CL_COMPLETE) AwaitedEvents({&event, 1}).log(Op::poll, site);
   }
   return error;
 }
@@ -2702,10 +3258,17 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
 
     static void CL_CALLBACK run(cl_event done, cl_int outcome, void* self) {
       const std::unique_ptr<Relay> relay(static_cast<Relay*>(self));
+      // Which thread a driver lends is an accident, so a callback inherits neither its waits nor its scopes.
+      ThreadState& thread = this_thread();
+      const auto id = std::exchange(thread.id, thread.id | in_callback);
+      const ScopeInfo* const scope = std::exchange(thread.scope, nullptr);
       if (outcome == CL_COMPLETE) keep_books([&] { log_wait(relay->event, Op::callback, relay->site, stamp_now()); });
       relay->callback(done, outcome, relay->data);
+      thread.id = id;
+      thread.scope = scope;
     }
   };
+  if (const cl_int refusal = refuse_captured({&event, 1}, Op::callback, site)) return refusal;
   Relay* relay = nullptr;
   if (recording_compiled && status == CL_COMPLETE && callback != nullptr && the<QueueTable>().host.watched) {
     keep_books([&] {
@@ -2787,6 +3350,19 @@ class Event : public cl::Event {
     return value;
   }
 
+  template <class T>
+  cl_int getProfilingInfo(cl_profiling_info name, T* value) const {
+    return detail::raise_as(cl::detail::getInfo(&detail::query_profile, object_, name, value),
+                            "clGetEventProfilingInfo");
+  }
+  template <cl_profiling_info Name>
+  cl_ulong getProfilingInfo(cl_int* error = nullptr) const {
+    cl_ulong value = 0;
+    const cl_int code = getProfilingInfo(Name, &value);
+    if (error != nullptr) *error = code;
+    return value;
+  }
+
   cl_int setCallback(cl_int status, detail::EventCallback callback, void* data = nullptr, Site site = Site::here()) {
     return detail::raise_as(detail::set_event_callback(object_, status, callback, data, site), "clSetEventCallback");
   }
@@ -2799,12 +3375,6 @@ class Event : public cl::Event {
 static_assert(sizeof(Event) == sizeof(cl::Event));
 
 CLVIZ_END_NAMESPACE
-
-#include <filesystem>
-#include <memory>
-#include <ostream>
-#include <string>
-
 // A snapshot as a Graphviz picture.
 
 #include <filesystem>
@@ -2998,7 +3568,11 @@ inline std::error_code replace_file(const std::filesystem::path& path, const Pri
   namespace fs = std::filesystem;
   std::error_code error;
   const fs::file_status old = fs::status(path, error);
-  if (fs::exists(old) && !fs::is_regular_file(old)) return write_file(path, std::ios::app, print);
+  // These stand for a descriptor that is open already, such as the shell's redirection.
+  const std::string text = path.generic_string();
+  const bool is_descriptor =
+      text.rfind("/dev/std", 0) == 0 || text.rfind("/dev/fd/", 0) == 0 || text.rfind("/proc/", 0) == 0;
+  if (is_descriptor || (fs::exists(old) && !fs::is_regular_file(old))) return write_file(path, std::ios::app, print);
   // Renaming would get round a file's own protection.
   if (fs::exists(old) && (error = write_file(path, std::ios::app, [](Sink&) {}))) return error;
   const fs::path target = fs::weakly_canonical(path, error);
@@ -3058,6 +3632,7 @@ inline std::string print_to_new_file(const char* extension, const char* call, co
 }  // namespace detail
 CLVIZ_END_NAMESPACE
 
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -3070,137 +3645,6 @@ CLVIZ_END_NAMESPACE
 #include <algorithm>
 #include <utility>
 #include <vector>
-
-#include <algorithm>
-#include <cstdint>
-#include <limits>
-#include <vector>
-
-CLVIZ_BEGIN_NAMESPACE
-
-/// Why one command comes before another. Where there are several reasons, the first of these is given.
-enum class EdgeKind : std::uint8_t { queue_order, event, barrier, host_wait };
-
-namespace detail {
-
-using Index = std::uint32_t;
-using Vertex = Index;
-inline constexpr Index no_index = std::numeric_limits<Index>::max();
-
-template <class Container>
-Index count_of(const Container& items) {
-  return static_cast<Index>(items.size());
-}
-
-struct Link {
-  Vertex from;
-  EdgeKind kind;
-};
-
-/// Sorts links and keeps one from each vertex. Returns their new end.
-inline std::vector<Link>::iterator sort_links(std::vector<Link>::iterator first, std::vector<Link>::iterator last) {
-  const auto before = [](const Link& a, const Link& b) { return a.from != b.from ? a.from < b.from : a.kind < b.kind; };
-  if (!std::is_sorted(first, last, before)) std::sort(first, last, before);
-  return std::unique(first, last, [](const Link& a, const Link& b) { return a.from == b.from; });
-}
-
-/// Vertices in an order that every edge follows. A vertex is a node, or a junction that stands for an edge from each of
-/// its predecessors to each of its successors and so keeps their number linear.
-class Dag {
- public:
-  Index size() const { return count_of(nodes_); }
-  std::size_t link_count() const { return links_.size(); }
-  bool has_junctions() const { return has_junctions_; }
-
-  /// `no_index` for a junction.
-  Index node(Vertex vertex) const { return nodes_[vertex]; }
-  bool is_junction(Vertex vertex) const { return nodes_[vertex] == no_index; }
-
-  /// Ascending, without repeats.
-  Span<const Link> links_to(Vertex vertex) const {
-    return {links_.data() + starts_[vertex], starts_[vertex + 1] - starts_[vertex]};
-  }
-
-  void reserve(std::size_t vertices) {
-    reserve_large(nodes_, vertices);
-    reserve_large(starts_, vertices + 1);
-    reserve_large(links_, 2 * vertices);
-  }
-
-  /// Adds an edge into the vertex that is added next.
-  void link(Vertex from, EdgeKind kind) { links_.push_back({from, kind}); }
-
-  Vertex add(Index node) {
-    if (links_.size() - starts_.back() > 1) {
-      links_.erase(sort_links(links_.begin() + static_cast<std::ptrdiff_t>(starts_.back()), links_.end()),
-                   links_.end());
-    }
-    starts_.push_back(links_.size());
-    nodes_.push_back(node);
-    has_junctions_ = has_junctions_ || node == no_index;
-    return size() - 1;
-  }
-
- private:
-  std::vector<Index> nodes_;
-  std::vector<std::size_t> starts_{0};
-  std::vector<Link> links_;
-  bool has_junctions_ = false;
-};
-
-/// The same order, with plain edges in place of each junction that needs no more than `max_edges` or no more than it
-/// has, while the total stays linear. Vertices keep their numbers: a junction that is gone, or that leads nowhere, is
-/// left without edges.
-inline Dag dissolve_junctions(const Dag& dag, std::size_t max_edges) {
-  std::vector<Index> consumers(dag.size());
-  std::vector<bool> feeds_junction(dag.size());
-  for (Vertex vertex = dag.size(); vertex-- > 0;) {
-    if (dag.is_junction(vertex) && consumers[vertex] == 0) continue;
-    for (const Link& link : dag.links_to(vertex)) {
-      ++consumers[link.from];
-      if (dag.is_junction(vertex)) feeds_junction[link.from] = true;
-    }
-  }
-
-  Dag result;
-  result.reserve(dag.size());
-  std::vector<Vertex> sources;  // Of the dissolved junctions, one after the other.
-  std::vector<std::size_t> starts{0};
-  std::vector<bool> dissolved(dag.size());
-  std::vector<Link> links;
-  std::size_t budget = 64 * max_edges + 8 * std::size_t{dag.size()};
-  for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
-    links.clear();
-    const bool is_dead = dag.is_junction(vertex) && consumers[vertex] == 0;
-    for (const Link& link : is_dead ? Span<const Link>() : dag.links_to(vertex)) {
-      if (!dissolved[link.from]) links.push_back(link);
-      for (std::size_t at = starts[link.from]; at < starts[link.from + 1]; ++at)
-        links.push_back({sources[at], link.kind});
-    }
-    if (dag.is_junction(vertex)) {
-      links.erase(sort_links(links.begin(), links.end()), links.end());
-      const std::size_t edges = links.size() * consumers[vertex];
-      // A long list must not be handed down a chain of junctions, where each would copy it.
-      const bool adds_none = links.size() == 1 || (consumers[vertex] == 1 && !feeds_junction[vertex]);
-      dissolved[vertex] = adds_none || edges <= std::min(max_edges, budget);
-      if (dissolved[vertex] && !adds_none) budget -= edges;
-    }
-    for (const Link& link : links) {
-      if (dissolved[vertex]) {
-        sources.push_back(link.from);
-      } else {
-        result.link(link.from, link.kind);
-      }
-    }
-    starts.push_back(sources.size());
-    result.add(dag.node(vertex));
-  }
-  return result;
-}
-
-}  // namespace detail
-
-CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -3242,7 +3686,46 @@ class Ordering {
     return add(node, {});
   }
 
-  Vertex add_command(Index node, const Command& command) { return leave(command, enter(node, command)); }
+  Vertex add_command(Index node, const Command& command) {
+    const Facts facts = gather_links(command);
+    for (const Link& link : links_) order_.dag.link(link.from, link.kind);
+    return leave(command, add(node, facts));
+  }
+
+  struct Replayed {
+    Vertex first;  ///< Where vertex zero of the inner graph went; the others follow it.
+    Vertex last;
+  };
+
+  /// A command that consists of the graph `inner`, which is not empty. Its nodes are numbered on from `first_node`.
+  Replayed add_replay(Index first_node, const Command& command, const Dag& inner) {
+    Dag& dag = order_.dag;
+    const Facts facts = gather_links(command);
+    std::vector<bool> is_last(inner.size(), true);
+    std::size_t roots = 0;
+    for (Vertex vertex = 0; vertex < inner.size(); ++vertex) {
+      for (const Link& link : inner.links_to(vertex)) is_last[link.from] = false;
+      if (inner.links_to(vertex).empty()) ++roots;
+    }
+    if (roots > 1 && links_.size() > 1 && roots * links_.size() > max_fan) {
+      for (const Link& link : links_) dag.link(link.from, link.kind);
+      links_.assign(1, {add(no_index, facts), links_.front().kind});
+    }
+    const Vertex first = dag.size();
+    std::vector<Vertex> last;
+    for (Vertex vertex = 0; vertex < inner.size(); ++vertex) {
+      for (const Link& link : inner.links_to(vertex)) dag.link(first + link.from, link.kind);
+      for (const Link& link :
+           inner.links_to(vertex).empty() ? Span<const Link>{links_.data(), links_.size()} : Span<const Link>())
+        dag.link(link.from, link.kind);
+      add(inner.is_junction(vertex) ? no_index : first_node + inner.node(vertex), facts);
+      if (is_last[vertex]) last.push_back(first + vertex);
+    }
+    return {first, leave(command, last.size() == 1 ? last[0] : add_junction(last, EdgeKind::queue_order, facts))};
+  }
+
+  const Dag& dag() const { return order_.dag; }
+  std::size_t command_count(Index queue) const { return queues_[queue].commands.size(); }
 
   Vertex command(Index queue, std::size_t position) const { return queues_[queue].commands[position]; }
 
@@ -3327,13 +3810,13 @@ class Ordering {
   }
 
   template <class Vertices>
-  Vertex add_junction(const Vertices& sources, EdgeKind kind) {
+  Vertex add_junction(const Vertices& sources, EdgeKind kind, const Facts& facts) {
     for (const Vertex source : sources) order_.dag.link(source, kind);
-    return add(no_index, {});
+    return add(no_index, facts);
   }
 
-  /// Adds the vertex at which a command starts, with all that it waits for.
-  Vertex enter(Index node, const Command& command) {
+  /// Leaves all that a command waits for in `links_`.
+  Facts gather_links(const Command& command) {
     QueueOrder& queue = queues_[command.queue];
     links_.clear();
     if (queue.in_order) {
@@ -3350,11 +3833,10 @@ class Ordering {
 
     const Vertex vertex = order_.dag.size();
     for (const Link& link : links_) {
-      order_.dag.link(link.from, link.kind);
       Facts& source = facts_[link.from];
       if (source.queue == command.queue) source.next_on_queue = std::min(source.next_on_queue, vertex);
     }
-    return add(node, {command.queue, command.thread, thread.version});
+    return {command.queue, command.thread, thread.version};
   }
 
   /// Makes `vertex` the command's end for whatever comes later.
@@ -3416,7 +3898,7 @@ class Ordering {
                 queue.commands.begin() + static_cast<std::ptrdiff_t>(count));
     const auto is_followed = [&](Vertex vertex) { return facts_[vertex].next_on_queue <= queue.commands[count - 1]; };
     last.erase(std::remove_if(last.begin(), last.end(), is_followed), last.end());
-    if (last.size() > max_fan) last.assign(1, add_junction(last, EdgeKind::host_wait));
+    if (last.size() > max_fan) last.assign(1, add_junction(last, EdgeKind::host_wait, {}));
     if (count > queue.summaries.back().count) queue.summaries.push_back({count, last});
     return last;
   }
@@ -3675,10 +4157,16 @@ CLVIZ_BEGIN_NAMESPACE
 
 namespace detail {
 
+/// One submission of a command buffer.
+struct ReplayData {
+  Described call;
+};
+
 struct NodeData {
   const Word* description;
-  const Word* launch;  ///< Null unless it launches a kernel.
-  Index queue;         ///< `no_index` for user events and external events, as is the thread.
+  const Word* launch;        ///< Null unless it launches a kernel.
+  const ReplayData* replay;  ///< Null unless it is part of one.
+  Index queue;               ///< `no_index` for user events and external events, as is the thread.
   Index thread;
   Vertex vertex;
   Index waits_before;  ///< How many host waits had returned when it was submitted.
@@ -3725,11 +4213,15 @@ class Node {
   std::size_t thread() const { return data_.thread; }
   Site site() const { return data_.described().site(); }
 
+  /// Whether it ran as part of a command buffer. Its site is then where it was recorded.
+  bool is_replayed() const { return data_.replay != nullptr; }
+
   /// The names of its scopes, outermost first.
   std::vector<std::string> scopes() const {
     std::vector<std::string> names;
-    for (const auto* scope = data_.described().scope(); scope != nullptr; scope = scope->parent.get())
-      names.push_back(scope->name);
+    for (const auto* scope : {data_.described().scope(), is_replayed() ? data_.replay->call.scope() : nullptr}) {
+      for (; scope != nullptr; scope = scope->parent.get()) names.push_back(scope->name);
+    }
     return {names.rbegin(), names.rend()};
   }
 
@@ -3783,6 +4275,7 @@ struct WaitData {
 struct SnapshotData {
   std::vector<Node> nodes;
   std::vector<WaitData> waits;
+  std::deque<ReplayData> replays;
   std::vector<RecordedQueue> queues;
   Index threads = 0;
   Order order;
@@ -3963,6 +4456,7 @@ CLVIZ_END_NAMESPACE
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <iterator>
 #include <string>
 #include <string_view>
@@ -3970,13 +4464,6 @@ CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
-
-/// "file:line" with the file's last component, or nothing. Directories differ between builds of one program.
-inline std::string site_text(Site site) {
-  if (site.file == nullptr) return {};
-  const std::string_view path = site.file;
-  return fmt::format("{}:{}", path.substr(path.find_last_of("/\\") + 1), site.line);
-}
 
 inline std::string wait_text(const WaitData& wait) { return op_text(wait.described().op()) + "()"; }
 
@@ -4041,6 +4528,7 @@ class Labels {
 
   void append_field(std::string& out, const Field& field) {
     switch (field.kind) {
+      case FieldKind::replay:
       case FieldKind::mapped: return;
       case FieldKind::pattern:
         out += "pattern ";
@@ -4097,11 +4585,12 @@ class Labels {
     if (any) out += ")\n";
   }
 
-  /// OpenCL does not say what type a value has. Small integers are rarely meant as floats, so only for other bit
-  /// patterns is the floating-point reading given, after the bits.
+  /// OpenCL does not say what type a value has. Bits that make a plausible floating-point number are shown both ways.
   static void append_value(std::string& out, const Word* value, std::size_t size) {
-    if (size == 4) return append_scalar<std::int32_t, float>(out, value, 23);
-    if (size == 8) return append_scalar<std::int64_t, double>(out, value, 52);
+    if (size == 1) return append_number(out, +read_as<std::uint8_t>(value));
+    if (size == 2) return append_number(out, +read_as<std::int16_t>(value));
+    if (size == 4) return append_scalar<std::int32_t, float>(out, value);
+    if (size == 8) return append_scalar<std::int64_t, double>(out, value);
     const auto* bytes = reinterpret_cast<const unsigned char*>(value);
     out += '{';
     for (std::size_t at = 0; at < std::min<std::size_t>(size, 32); ++at) {
@@ -4110,15 +4599,19 @@ class Labels {
     out += size > 32 ? fmt::format(" ... {} B}}", size) : "}";
   }
 
+  template <class T>
+  static T read_as(const Word* value) {
+    T typed{};
+    std::memcpy(&typed, value, sizeof typed);
+    return typed;
+  }
+
   template <class Integer, class Real>
-  static void append_scalar(std::string& out, const Word* value, unsigned mantissa_bits) {
-    Integer integer = 0;
-    Real real = 0;
-    std::memcpy(&integer, value, sizeof integer);
-    std::memcpy(&real, value, sizeof real);
-    const Integer small = Integer{1} << mantissa_bits;
-    if (integer > -small && integer < small) return append_number(out, integer);
-    fmt::format_to(std::back_inserter(out), "{:#x} ({})", static_cast<std::make_unsigned_t<Integer>>(integer), real);
+  static void append_scalar(std::string& out, const Word* value) {
+    const auto real = read_as<Real>(value);
+    if (std::abs(real) > Real(1e-20))
+      fmt::format_to(std::back_inserter(out), "{}{} or ", real, sizeof(Real) == 4 ? "f" : "d");
+    append_number(out, read_as<Integer>(value));
   }
 
   const SnapshotData& data_;
@@ -4170,21 +4663,39 @@ class DotWriter {
     for (const Index index : order) {
       const Node& node = data_.nodes[index];
       if (wait_of(node) != wait) {
-        enter_scope(nullptr);
+        enter(nullptr, nullptr);
         if (wait != no_index) out_ << "  }\n";
         wait = wait_of(node);
         if (wait != no_index) open_wait(wait);
       }
-      enter_scope(node.data().described().scope());
+      enter(node.data().replay, node.data().described().scope());
       out_ << "    node_" << index << attributes_of(node);
     }
-    enter_scope(nullptr);
+    enter(nullptr, nullptr);
     if (wait != no_index) out_ << "  }\n";
+  }
+
+  /// A replay's cluster lies within the scopes of the call, and holds the scopes of its commands.
+  void enter(const ReplayData* replay, const ScopeInfo* scope) {
+    if (replay != replay_ && replay_ != nullptr) {
+      enter_scope(nullptr);
+      out_ << "    }\n";
+      scope_ = replay_->call.scope();
+    }
+    if (replay != replay_ && replay != nullptr) {
+      enter_scope(replay->call.scope());
+      out_ << "    subgraph cluster_replay_" << scope_clusters_++ << " {\n    label=\"command buffer\"; tooltip="
+           << dot_string("clEnqueueCommandBufferKHR " + site_text(replay->call.site()), true)
+           << "; labeljust=l; style=\"rounded,bold\"; color=gray40;\n";
+      scope_ = nullptr;
+    }
+    replay_ = replay;
+    enter_scope(scope);
   }
 
   void open_wait(Index wait) {
     const WaitData& data = data_.waits[wait];
-    const std::string& attributes = cached(data.description, nullptr, [&](std::string& text) {
+    const std::string& attributes = cached(data.description, nullptr, 0, [&](std::string& text) {
       const std::string site = site_text(data.described().site());
       const std::string label = wait_text(data) + (options_.verbose && !site.empty() ? " " + site : "");
       text = fmt::format(" {{\n    label={}; tooltip={}; labeljust=l; style=solid; color=gray50;\n", dot_string(label),
@@ -4207,7 +4718,7 @@ class DotWriter {
       }
     }
     for (auto one = opening.rbegin(); one != opening.rend(); ++one) {
-      const std::string& attributes = cached(*one, nullptr, [&](std::string& text) {
+      const std::string& attributes = cached(*one, nullptr, 0, [&](std::string& text) {
         text = fmt::format(" {{\n    label={}; tooltip={}; labeljust=l; style=\"rounded,dashed\"; color=gray60;\n",
                            dot_string((*one)->name), dot_string((*one)->name, true));
       });
@@ -4216,10 +4727,10 @@ class DotWriter {
     scope_ = scope;
   }
 
-  /// Descriptions are interned for each queue, so equal addresses mean equal text.
+  /// Descriptions are interned, so equal addresses mean equal text.
   const std::string& attributes_of(const Node& node) {
     const NodeData& data = node.data();
-    return cached(data.description, data.launch, [&](std::string& text) {
+    return cached(data.description, data.launch, Word{data.queue} << 32U | data.thread, [&](std::string& text) {
       label_.clear();
       labels_.append_title(label_, node);
       const bool is_command = data.queue != no_index;
@@ -4241,12 +4752,13 @@ class DotWriter {
   }
 
   template <class Make>
-  const std::string& cached(const void* first, const void* second, Make make) {
-    Cached& entry = cache_[(mix(mix(0, to_word(first)), to_word(second)) >> 32U) * cache_.size() >> 32U];
-    if (entry.first != first || entry.second != second) {
+  const std::string& cached(const void* first, const void* second, Word third, Make make) {
+    Cached& entry = cache_[(mix(mix(third, to_word(first)), to_word(second)) >> 32U) * cache_.size() >> 32U];
+    if (entry.first != first || entry.second != second || entry.third != third) {
       make(entry.text);
       entry.first = first;
       entry.second = second;
+      entry.third = third;
     }
     return entry.text;
   }
@@ -4304,6 +4816,7 @@ class DotWriter {
   struct Cached {
     const void* first = nullptr;
     const void* second = nullptr;
+    Word third = 0;
     std::string text;
   };
 
@@ -4315,6 +4828,7 @@ class DotWriter {
   std::array<bool, edge_styles.size()> edge_kinds_{};
   std::vector<Cached> cache_{std::min<std::size_t>(4 * data_.nodes.size() + 1, 16384)};
   std::string label_;
+  const ReplayData* replay_ = nullptr;
   const ScopeInfo* scope_ = nullptr;
   std::size_t clusters_ = 0;
   std::size_t scope_clusters_ = 0;
@@ -4322,6 +4836,14 @@ class DotWriter {
 
 inline Printer dot_printer(const Snapshot& snapshot, const DotOptions& options) {
   return [&snapshot, options](Sink& out) { DotWriter(snapshot.data(), options, out).print(); };
+}
+
+/// An empty `path` means a new timestamped file. It gives a code whatever the error mode.
+inline cl_int print_dot_somewhere(const Snapshot& snapshot, const std::filesystem::path& path,
+                                  const DotOptions& options) {
+  const char* const call = "clviz::print_dot";
+  if (!path.empty()) return print_to(path, call, dot_printer(snapshot, options));
+  return print_to_new_file(".dot", call, dot_printer(snapshot, options)).empty() ? output_error : CL_SUCCESS;
 }
 
 }  // namespace detail
@@ -4343,15 +4865,163 @@ inline std::string print_dot(const Snapshot& snapshot, const DotOptions& options
 }
 
 CLVIZ_END_NAMESPACE
-// Turns a graph's logs into a snapshot.
+// Parameter types that take whatever the matching overloads of CLHPP take.
 
-#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
 #include <memory>
+#include <type_traits>
+
+CLVIZ_BEGIN_NAMESPACE
+
+/// Two or three coordinates, as CLHPP takes them: an array of either length, or a list in braces.
+template <std::size_t Missing>
+class Coordinates {
+ public:
+  Coordinates(std::size_t x = 0, std::size_t y = Missing, std::size_t z = Missing) : values_{x, y, z} {}
+  Coordinates(const std::array<std::size_t, 3>& values) : values_(values) {}
+  template <std::size_t Two, std::enable_if_t<Two == 2, int> = 0>
+  Coordinates(const std::array<std::size_t, Two>& values) : Coordinates(values[0], values[1]) {}
+
+  /// Such as `cl::compatibility::size_t<3>`.
+  template <class Other, class = decltype(std::declval<const Other&>().operator std::array<std::size_t, 3>())>
+  Coordinates(const Other& values) : values_{values[0], values[1], values[2]} {}
+
+  const std::size_t* data() const { return values_.data(); }
+
+ private:
+  std::array<std::size_t, 3> values_;
+};
+
+using Origin = Coordinates<0>;
+using Region = Coordinates<1>;
+
+/// The four channels of a fill colour.
+class Color {
+ public:
+  Color(cl_float4 color) { std::memcpy(bytes_.data(), &color, sizeof color); }
+  Color(cl_int4 color) { std::memcpy(bytes_.data(), &color, sizeof color); }
+  Color(cl_uint4 color) { std::memcpy(bytes_.data(), &color, sizeof color); }
+
+  const void* data() const { return bytes_.data(); }
+
+ private:
+  alignas(cl_float4) std::array<unsigned char, sizeof(cl_float4)> bytes_{};
+};
+
+/// Shared memory, as a plain pointer or a `cl::pointer`.
+struct SharedPointer {
+  void* address;
+
+  SharedPointer(const void* pointer) : address(const_cast<void*>(pointer)) {}
+  template <class T, class Deleter>
+  SharedPointer(const std::unique_ptr<T, Deleter>& pointer) : SharedPointer(pointer.get()) {}
+};
+
+struct QueueFlags {
+  cl_command_queue_properties bits;
+
+  QueueFlags(cl_command_queue_properties properties = 0) : bits(properties) {}
+  QueueFlags(cl::QueueProperties properties) : bits(static_cast<cl_command_queue_properties>(properties)) {}
+};
+
+namespace detail {
+
+/// The sizes of a range, or null for `cl::NullRange`.
+inline const std::size_t* sizes_of(const cl::NDRange& range) {
+  return range.dimensions() != 0 ? static_cast<const std::size_t*>(range) : nullptr;
+}
+
+/// Without interception, this is how clviz learns that an argument is an object.
+template <class T>
+void track_argument([[maybe_unused]] const T& value) {
+  if constexpr (std::is_base_of_v<cl::Memory, T>) {
+    if (value() != nullptr) the<MemoryTable>().info_of(value());
+  } else if constexpr (std::is_same_v<cl::Sampler, T>) {
+    if (value() != nullptr && the<MemoryTable>().find(value()) == nullptr) the<MemoryTable>().add(value());
+  }
+}
+
+/// Where shared memory starts, however it is held.
+template <class T>
+T* address(T* pointer) {
+  return pointer;
+}
+template <class T, class Deleter>
+T* address(const std::unique_ptr<T, Deleter>& pointer) {
+  return pointer.get();
+}
+template <class Vector>
+auto address(Vector& container) -> decltype(container.data()) {
+  return container.data();
+}
+
+inline NDRange launch_of(const cl::Kernel& kernel, const cl::NDRange& offset, const cl::NDRange& global,
+                         const cl::NDRange& local) {
+  return {kernel(), static_cast<cl_uint>(global.dimensions()), sizes_of(offset), global, sizes_of(local)};
+}
+
+}  // namespace detail
+
+CLVIZ_END_NAMESPACE
+// Explicit recording and queries, with the rules of cl_khr_command_buffer.
+
+#include <optional>
+#include <vector>
+
+// The state of a command buffer, behind both the C++ class and the C extension. Failures are codes in either error
+// mode.
+
+#include <memory>
+#include <mutex>
 #include <string>
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 #include <vector>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <utility>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Gives equal scopes one identity, so that a loop's commands stay equal and are stored once.
+class ScopeTable {
+ public:
+  static constexpr Singleton singleton = Singleton::scopes;
+
+  std::shared_ptr<const ScopeInfo> child(const ScopeInfo* parent, std::string_view name) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const auto known = scopes_.find({parent, name});
+    if (known != scopes_.end()) return known->second;
+    // Names may never repeat. Starting over costs a few more descriptions and nothing else.
+    if (scopes_.size() == std::size_t{1} << 14U) scopes_.clear();
+    const auto scope = std::make_shared<ScopeInfo>();
+    scope->name = name;
+    if (parent != nullptr) {
+      scope->parent = std::static_pointer_cast<const ScopeInfo>(parent->shared_from_this());
+      scope->depth = parent->depth + 1;
+    }
+    return scopes_[{parent, scope->name}] = scope;
+  }
+
+  /// `scope` without the enclosing scopes that it shares with `base`.
+  std::shared_ptr<const ScopeInfo> within(const ScopeInfo* scope, const ScopeInfo* base) {
+    if (scope == nullptr) return nullptr;
+    while (base != nullptr && base->depth > scope->depth) base = base->parent.get();
+    return scope == base ? nullptr : child(within(scope->parent.get(), base).get(), scope->name);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::pair<const ScopeInfo*, std::string_view>, std::shared_ptr<const ScopeInfo>> scopes_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
 
 #include <array>
 #include <string>
@@ -4396,389 +5066,259 @@ inline void name_objects(SnapshotData& data) {
 
 }  // namespace detail
 CLVIZ_END_NAMESPACE
+// The path of every command: to the driver, and then to the logs.
+
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
-/// The stored description of a node that no call describes.
-template <Op Which>
-inline constexpr Word bare_description[1 + header_words] = {header_words, static_cast<Word>(Which)};
-
-class SnapshotBuilder {
+/// Any command. The recording path is compiled once for this, rather than for each command.
+class AnyCommand {
  public:
-  explicit SnapshotBuilder(const Store::Contents& contents) : contents_(contents) {}
+  Op op;
+  cl_kernel kernel = nullptr;
 
-  Snapshot build() && {
-    collect();
-    reserve_large(data_->nodes, entries_.size());
-    ordering_ = Ordering(entries_.size());
-    auto user_event = created_user_events_.begin();
-    for (const Entry& entry : entries_) {
-      const Record& record = *entry.record;
-      for (; user_event != created_user_events_.end() && *user_event < record.stamp; ++user_event) {
-        user_events_[*user_event] = add_event(Op::user_event, count_of(data_->waits));
-      }
-      switch (record.kind) {
-        case RecordKind::command: add_command(record, *entry.chunk); break;
-        case RecordKind::unrecorded_event: add_unrecorded_event(record, *entry.chunk); break;
-        case RecordKind::refused: break;
-        default: add_wait(record, *entry.chunk);
-      }
-    }
-    data_->order = std::move(ordering_).finish();
-    name_objects(*data_);
-    list_gaps();
-    return Snapshot(std::move(data_));
+  template <class Command>
+  explicit AnyCommand(const Command& command)
+      : op(Command::op),
+        command_(&command),
+        enqueue_([](const void* self, const Call& call) { return static_cast<const Command*>(self)->enqueue(call); }),
+        describe_([](const void* self, Description& out) { static_cast<const Command*>(self)->describe(out); }) {
+    if constexpr (is_launch(Command::op)) kernel = command.kernel;
+  }
+
+  cl_int enqueue(const Call& call) const { return enqueue_(command_, call); }
+  void describe(Description& out) const { describe_(command_, out); }
+
+  /// Only if `op` is `Command::op`.
+  template <class Command>
+  const Command& as() const {
+    return *static_cast<const Command*>(command_);
   }
 
  private:
-  struct Entry {
-    const Record* record;
-    const Chunk* chunk;
-  };
-
-  /// A command that returned an event.
-  struct Source {
-    Stamp stamp;
-    std::uint16_t type;
-    Vertex vertex;  ///< Of an unrecorded command, once something has waited for it.
-    Vertex after;   ///< The recorded command that an unrecorded one follows.
-    Index older;    ///< The previous source with the same handle.
-  };
-
-  struct PairHash {
-    std::size_t operator()(const std::pair<Word, Word>& pair) const {
-      return static_cast<std::size_t>(mix(mix(0, pair.first), pair.second) >> 16U);
-    }
-  };
-  using PairMap = std::unordered_map<std::pair<Word, Word>, Index, PairHash>;
-
-  struct QueueLog {
-    Index index = no_index;
-    std::size_t most_records = 0;
-    std::vector<Stamp> stamps;
-  };
-
-  /// Gathers the newest records in the order of their stamps.
-  void collect() {
-    std::size_t commands = 0;
-    std::size_t bytes = 0;
-    for (const auto& chunk : contents_.chunks) {
-      bytes += chunk->size;
-      log_of(*chunk).most_records += chunk->size / sizeof(Record);
-    }
-    reserve_large(entries_, bytes / sizeof(Record));
-    data_->dropped = contents_.evicted;
-    Stamp previous = 0;
-    bool sorted = true;
-    bool any_user_event = false;
-    for (const auto& chunk : contents_.chunks) {
-      if (data_->storage.empty() || data_->storage.back() != chunk->pool) data_->storage.push_back(chunk->pool);
-      chunk->for_each([&](const Record& record) {
-        if (record.stamp <= contents_.cleared || record.stamp >= contents_.end) return;
-        if (record.kind == RecordKind::command) ++(record.stamp > contents_.cut ? commands : data_->dropped);
-        if (record.stamp <= contents_.cut) return;
-        entries_.push_back({&record, chunk.get()});
-        sorted = sorted && std::exchange(previous, record.stamp) <= record.stamp;
-        for (const EventRef& event : record.events()) any_user_event = any_user_event || event.type == CL_COMMAND_USER;
-      });
-    }
-    if (!sorted) {
-      std::stable_sort(entries_.begin(), entries_.end(),
-                       [](const Entry& a, const Entry& b) { return a.record->stamp < b.record->stamp; });
-    }
-    auto first = entries_.begin();
-    for (; commands > contents_.max_commands; ++first) {
-      if (first->record->kind != RecordKind::command) continue;
-      --commands;
-      ++data_->dropped;
-    }
-    entries_.erase(entries_.begin(), first);
-    if (any_user_event) collect_user_events();
-  }
-
-  /// A user event is a node if a command waits for it. It stands where it was created, if that was seen.
-  void collect_user_events() {
-    for (const Entry& entry : entries_) {
-      if (entry.record->kind != RecordKind::command) continue;
-      for (const EventRef& event : entry.record->events()) {
-        if (event.type == CL_COMMAND_USER && event.horizon < entry.record->stamp &&
-            interception() != Interception::none) {
-          created_user_events_.push_back(event.horizon);
-        }
-      }
-    }
-    std::sort(created_user_events_.begin(), created_user_events_.end());
-    created_user_events_.erase(std::unique(created_user_events_.begin(), created_user_events_.end()),
-                               created_user_events_.end());
-  }
-
-  QueueLog& log_of(const Chunk& chunk) {
-    if (chunk.queue.get() != recent_queue_ || recent_log_ == nullptr) {
-      recent_queue_ = chunk.queue.get();
-      recent_log_ = &logs_[recent_queue_];
-    }
-    return *recent_log_;
-  }
-
-  Index thread_of(const Word* description) {
-    const Word id = Described(stored_words(description)).thread();
-    if (id != recent_thread_.first) recent_thread_ = {id, threads_.try_emplace(id, count_of(threads_)).first->second};
-    return recent_thread_.second;
-  }
-
-  /// Output numbers only the threads that submit, since a driver's callback threads come and go.
-  Index number_of(Index thread) {
-    if (thread >= thread_numbers_.size()) thread_numbers_.resize(std::size_t{thread} + 1, no_index);
-    if (thread_numbers_[thread] == no_index) thread_numbers_[thread] = data_->threads++;
-    return thread_numbers_[thread];
-  }
-
-  Vertex add_event(Op op, Index waits_before, Vertex after = no_index) {
-    const Word* description = op == Op::user_event ? bare_description<Op::user_event> : bare_description<Op::external>;
-    const Vertex vertex = ordering_.add_event(count_of(data_->nodes), after);
-    data_->nodes.emplace_back(NodeData{description + 1, nullptr, no_index, no_index, vertex, waits_before});
-    if (op == Op::external) ++externals_;
-    return vertex;
-  }
-
-  void add_command(const Record& record, const Chunk& chunk) {
-    QueueLog& log = log_of(chunk);
-    if (log.index == no_index) {
-      log.index = count_of(data_->queues);
-      std::string name = chunk.queue->name.get();
-      data_->queues.push_back(
-          {name.empty() ? "q" + std::to_string(log.index) : std::move(name), chunk.queue->in_order});
-      ordering_.add_queue(chunk.queue->in_order, log.most_records);
-      reserve_large(log.stamps, log.most_records);
-    }
-    wait_list_.clear();
-    for (const EventRef& event : record.events()) wait_list_.push_back(vertex_for(event));
-
-    const Span<const Word> description = (*chunk.pool)[record.description];
-    const Word* launch = record.launch != Pool::none ? (*chunk.pool)[record.launch].first : nullptr;
-    const Ordering::Command command{
-        log.index, thread_of(description.first), Described(description).op(), {wait_list_.data(), wait_list_.size()}};
-    const Vertex vertex = ordering_.add_command(count_of(data_->nodes), command);
-    data_->nodes.emplace_back(
-        NodeData{description.first, launch, command.queue, number_of(command.thread), vertex, count_of(data_->waits)});
-    log.stamps.push_back(record.stamp);
-    if (record.subject != 0) add_source(record, chunk, vertex, no_index);
-  }
-
-  void add_unrecorded_event(const Record& record, const Chunk& chunk) {
-    const QueueLog& log = log_of(chunk);
-    const bool follows = chunk.queue->in_order && !log.stamps.empty();
-    add_source(record, chunk, no_index, follows ? ordering_.command(log.index, log.stamps.size() - 1) : no_index);
-  }
-
-  void add_source(const Record& record, const Chunk& chunk, Vertex vertex, Vertex after) {
-    Index& newest = newest_source_.try_emplace({chunk.queue->serial, record.subject}, no_index).first->second;
-    sources_.push_back({record.stamp, record.event_type, vertex, after, newest});
-    newest = count_of(sources_) - 1;
-  }
-
-  /// Null if the event is not that of a logged command.
-  Source* source_of(const EventRef& event) {
-    const auto newest = newest_source_.find({Word{event.queue}, event.handle});
-    Index index = newest != newest_source_.end() ? newest->second : no_index;
-    while (index != no_index && sources_[index].stamp > event.horizon) index = sources_[index].older;
-    if (index == no_index) return nullptr;
-    // A pause logs each address once, so only a recorded command's type says anything.
-    const bool is_recorded = sources_[index].after == no_index && sources_[index].vertex != no_index;
-    return !is_recorded || sources_[index].type == event.type ? &sources_[index] : nullptr;
-  }
-
-  /// The vertex of an event in a wait list, which is added if it has none yet.
-  Vertex vertex_for(const EventRef& event) {
-    if (event.type == CL_COMMAND_USER) {
-      const auto [known, is_new] = user_events_.try_emplace(event.horizon, no_index);
-      if (is_new) known->second = add_event(Op::user_event, 0);
-      return known->second;
-    }
-    if (Source* source = source_of(event)) {
-      if (source->vertex == no_index) source->vertex = add_event(Op::external, 0, source->after);
-      return source->vertex;
-    }
-    const auto [known, is_new] = external_events_.try_emplace(external_key(event), no_index);
-    if (is_new) known->second = add_event(Op::external, 0);
-    return known->second;
-  }
-
-  /// On a queue of this graph, a new event at the same address would have been logged. Elsewhere it may have come with
-  /// any new command, and two nodes for one event say nothing false.
-  std::pair<Word, Word> external_key(const EventRef& event) {
-    if (own_queues_.empty()) {
-      for (const auto& chunk : contents_.chunks) {
-        if (chunk->queue != nullptr) own_queues_.insert(chunk->queue->serial);
-      }
-    }
-    return {event.handle, mix(mix(event.queue, event.type), own_queues_.count(event.queue) != 0 ? 0 : event.horizon)};
-  }
-
-  /// The vertex of an event that the host waited for, or of the last one known to precede it, or `no_index`.
-  Vertex awaited_vertex(const EventRef& event) {
-    if (event.type == CL_COMMAND_USER) {
-      const auto known = user_events_.find(event.horizon);
-      return known != user_events_.end() ? known->second : no_index;
-    }
-    if (const Source* source = source_of(event)) return source->vertex != no_index ? source->vertex : source->after;
-    const auto known = external_events_.find(external_key(event));
-    return known != external_events_.end() ? known->second : no_index;
-  }
-
-  void add_wait(const Record& record, const Chunk& chunk) {
-    const Span<const Word> description = (*chunk.pool)[record.description];
-    const bool is_callback = Described(description).op() == Op::callback;
-    const QueueLog& log = log_of(chunk);
-    const auto count = static_cast<std::size_t>(std::upper_bound(log.stamps.begin(), log.stamps.end(), record.subject) -
-                                                log.stamps.begin());
-    Vertex target = no_index;
-    if (record.kind == RecordKind::wait_for_event) {
-      target = awaited_vertex(record.events()[0]);
-    } else if (count != 0 && (record.kind == RecordKind::wait_for_queue || log.stamps[count - 1] == record.subject)) {
-      target = ordering_.command(log.index, count - 1);
-    }
-    if (target == no_index) return;
-
-    // One call that waits for several events has a record for each.
-    if (std::exchange(last_wait_, record.stamp) != record.stamp) {
-      data_->waits.push_back({description.first});
-    }
-    const Index wait = count_of(data_->waits) - 1;
-    const Index thread = thread_of(description.first);
-    if (record.kind == RecordKind::wait_for_queue) {
-      ordering_.wait_for_queue(wait, thread, log.index, count);
-    } else {
-      ordering_.wait_for(wait, thread, target, is_callback);
-    }
-  }
-
-  void list_gaps() {
-    std::vector<std::string>& gaps = data_->gaps;
-    if constexpr (!recording_compiled) return gaps.push_back("Nothing is recorded: CLVIZ_DISABLE is defined.");
-    if (interception() == Interception::none) {
-      gaps.emplace_back(
-          "Partial coverage: interception is off, so only calls on clviz::Queue, Event and Kernel are seen.");
-    } else if (interception() == Interception::module) {
-      gaps.emplace_back(
-          "Partial coverage: only calls from libraries that include clviz are seen. Link them before OpenCL to see "
-          "all.");
-    }
-    for (const std::string& gap : the<Gaps>().all()) gaps.push_back("Partial coverage: " + gap);
-    if (data_->dropped != 0) gaps.push_back(std::to_string(data_->dropped) + " older commands were dropped.");
-    if (contents_.skipped)
-      gaps.emplace_back("Commands submitted while paused, and the order they impose, are not shown.");
-    if (externals_ != 0)
-      gaps.emplace_back(
-          "External nodes are events of commands outside this recording; what those wait for is not shown.");
-  }
-
-  const Store::Contents& contents_;
-  std::shared_ptr<SnapshotData> data_ = std::make_shared<SnapshotData>();
-  std::vector<Entry> entries_;
-  Ordering ordering_{0};
-  std::unordered_map<const QueueInfo*, QueueLog> logs_;
-  const QueueInfo* recent_queue_ = nullptr;
-  QueueLog* recent_log_ = nullptr;
-  std::unordered_map<Word, Index> threads_;
-  std::pair<Word, Index> recent_thread_{0, 0};
-  std::vector<Index> thread_numbers_;
-  std::vector<Source> sources_;
-  PairMap newest_source_;
-  std::vector<Stamp> created_user_events_;
-  std::unordered_map<Stamp, Vertex> user_events_;
-  PairMap external_events_;
-  std::unordered_set<Word> own_queues_;
-  std::size_t externals_ = 0;
-  std::vector<Vertex> wait_list_;
-  Stamp last_wait_ = 0;
+  const void* command_;
+  cl_int (*enqueue_)(const void*, const Call&);
+  void (*describe_)(const void*, Description&);
 };
 
-inline Snapshot build_snapshot(const Store::Contents& contents) { return SnapshotBuilder(contents).build(); }
+/// Enqueues a blocking command so that it blocks only after its turn has ended.
+CLVIZ_COLD inline cl_int enqueue_then_wait(QueueState& queue, const QueueState::Turn& turn, const AnyCommand& command,
+                                           Call call) {
+  cl_event own = nullptr;
+  const bool keeps_event = call.event != nullptr;
+  if (!keeps_event) call.event = &own;
+  call.blocking = CL_FALSE;
+  cl_int error = command.enqueue(call);
+  {
+    const std::lock_guard<SpinLock> guard(queue.lock);
+    queue.end_turn(turn);
+  }
+  if (error != CL_SUCCESS) return error;
+  error = driver().clWaitForEvents(1, call.event);
+  if (!keeps_event || error != CL_SUCCESS) driver().clReleaseEvent(*call.event);
+  return error;
+}
+
+/// What the log needs to know of a call's operands.
+struct Observed {
+  Description description;
+  Scratch<EventRef, 4> events;
+  std::vector<std::shared_ptr<const Info>> kept;
+
+  Observed(const AnyCommand& command, const Call& call) : description(command.op, call.site, this_thread()) {
+    command.describe(description);
+    for (cl_uint at = 0; call.wait_list != nullptr && at < call.wait_count; ++at)
+      events.push_back(find_event(call.wait_list[at]).ref);
+    if (call.blocking == CL_FALSE) return;
+    Described(description.words()).for_each_info([this](const Info& info) { kept.push_back(info.shared_from_this()); });
+  }
+};
+
+/// Logs a command that the driver has accepted.
+inline void log_command(QueueState& queue, const QueueState::Turn& turn, const AnyCommand& command, const Call& call,
+                        Observed& observed, cl_event event) {
+  Description& description = observed.description;
+  description.settle();
+  Record record{turn.stamp,      to_word(event), Pool::none,         Pool::none,
+                call.wait_count, type_of(event), RecordKind::command};
+  record.set_replayed(description.replayed());
+  Launch launch;
+  std::string name;
+  if (is_launch(command.op) && (launch.tracked = the<KernelTable>().current(command.kernel)) == nullptr) {
+    name = name_of(command.kernel);
+    launch = {nullptr, &name, info<cl_uint>(clGetKernelInfo, command.kernel, CL_KERNEL_NUM_ARGS)};
+  }
+
+  const std::lock_guard<SpinLock> guard(queue.lock);
+  if (queue.serial.load(std::memory_order_relaxed) != turn.serial) return;
+  for (const auto& log : queue.logs)
+    log->add_command(record, description, is_launch(command.op) ? &launch : nullptr, observed.events.begin());
+  queue.commit(turn);
+}
+
+/// Does all that follows the driver's answer, and ends the turn. A blocking call has been observed already.
+CLVIZ_NOINLINE inline cl_int conclude(QueueState& queue, const QueueState::Turn& turn, const AnyCommand& command,
+                                      const Call& call, std::optional<Observed>& observed, cl_event event,
+                                      cl_int error) noexcept {
+  bool turn_ended = false;
+  if (error == CL_SUCCESS) {
+    keep_books([&] {
+      if (call.blocking == CL_FALSE) observed.emplace(command, call);
+      if (!observed) return;
+      log_command(queue, turn, command, call, *observed, event);
+      turn_ended = true;
+      if (call.blocking == CL_FALSE) return;
+      log_wait(queue, turn.serial, command.op, call.site,
+               wait_record(RecordKind::wait_for_command, stamp_now(), turn.stamp));
+    });
+    if (call.event != nullptr) *call.event = event;
+  }
+  if (!turn_ended) {
+    const std::lock_guard<SpinLock> guard(queue.lock);
+    queue.end_turn(turn);
+  }
+  return from_driver(error, name_of(command.op));
+}
+
+inline cl_int submit_recorded(QueueState& queue, const AnyCommand& command, const Call& call) {
+  const bool blocks = call.blocking != CL_FALSE;
+  // While a call blocks, other threads may release its operands.
+  std::optional<Observed> observed;
+  if (blocks) keep_books([&] { observed.emplace(command, call); });
+  ThreadState& thread = this_thread();
+  queue.lock.lock();
+  const QueueState::Turn turn = queue.take_turn(thread, blocks, call.wait_count != 0);
+  queue.lock.unlock();
+  if (blocks) ++queue.blocked;
+  // The caller's event may be part of its own wait list, which is read after the driver has answered.
+  cl_event event = nullptr;
+  Call own = call;
+  if (call.event != nullptr) own.event = &event;
+  const cl_int error = turn.must_not_block ? enqueue_then_wait(queue, turn, command, own) : command.enqueue(own);
+  if (blocks) --queue.blocked;
+  return conclude(queue, turn, command, call, observed, event, error);
+}
+
+// By value and out of line, so that the short way need not keep its operands in memory.
+CLVIZ_NOINLINE inline cl_int submit_unusual(QueueState& queue, NDRange launch, Call call) {
+  return submit_recorded(queue, AnyCommand(launch), call);
+}
+CLVIZ_NOINLINE inline cl_int submit_in_turn(QueueState& queue, QueueState::Turn turn, NDRange launch, Call call) {
+  const cl_int error = launch.enqueue(call);
+  std::optional<Observed> observed;
+  return conclude(queue, turn, AnyCommand(launch), call, observed,
+                  error == CL_SUCCESS && call.event != nullptr ? *call.event : nullptr, error);
+}
+
+/// Most commands are launches that look much like the kernel's last one. Logging such a launch before the driver call
+/// takes the lock once rather than twice, and taking it is a quarter of the whole cost.
+CLVIZ_ALWAYS_INLINE cl_int submit_recorded(QueueState& queue, const NDRange& launch, const Call& call) {
+  const KernelEntry* kernel = call.wait_count == 0 ? the<KernelTable>().current(launch.kernel) : nullptr;
+  if (kernel == nullptr) return submit_unusual(queue, launch, call);
+  ThreadState& thread = this_thread();
+  queue.lock.lock();
+  const QueueState::Turn turn = queue.take_turn(thread, false, false);
+  Chunk* chunk =
+      queue.logs.size() == 1 ? queue.logs[0]->add_pending(turn.stamp, launch, *kernel, call.site, thread) : nullptr;
+  queue.lock.unlock();
+
+  if (chunk == nullptr) return submit_in_turn(queue, turn, launch, call);
+
+  const cl_int error = launch.enqueue(call);
+  if (error != CL_SUCCESS) {
+    chunk->pending.load(std::memory_order_relaxed)->kind = RecordKind::refused;
+  } else if (call.event != nullptr) {
+    Record& record = *chunk->pending.load(std::memory_order_relaxed);
+    record.subject = to_word(*call.event);
+    record.event_type = type_of(*call.event);
+  }
+  chunk->pending.store(nullptr, std::memory_order_release);
+  queue.commit(turn);
+  return from_driver(error, name_of(NDRange::op));
+}
+
+/// Gives the command to the capture that its queue is in, or that it waits for. Nothing if there is none.
+CLVIZ_NOINLINE inline std::optional<cl_int> divert(const AnyCommand& command, Call call) {
+  QueueState* queue = the<QueueTable>().find(call.queue);
+  std::shared_ptr<Capture> capture = queue != nullptr ? queue->current_capture() : nullptr;
+  for (cl_uint at = 0; capture == nullptr && call.wait_list != nullptr && at < call.wait_count; ++at) {
+    const SpecialEvent* special = the<SpecialEvents>().find(call.wait_list[at]);
+    if (special == nullptr || !special->is_captured()) continue;
+    capture = special->capture.lock();
+    if (capture == nullptr) return fail(CL_INVALID_EVENT_WAIT_LIST, name_of(command.op), stale_event);
+  }
+  if (capture == nullptr) return std::nullopt;
+  return capture->add(command, call);
+}
+
+CLVIZ_NOINLINE inline std::optional<cl_int> divert(NDRange launch, Call call) {
+  return divert(AnyCommand(launch), call);
+}
+
+template <class Command>
+CLVIZ_ALWAYS_INLINE cl_int route(const Command& command, const Call& call) {
+  QueueTable& queues = the<QueueTable>();
+  if (queues.diversions.load(std::memory_order_relaxed) != 0) {
+    if (const std::optional<cl_int> outcome = divert(command, call)) return *outcome;
+  }
+  if constexpr (recording_compiled) {
+    QueueState* queue = queues.find(call.queue);
+    if (queue == nullptr) queue = queues.meet(call.queue);
+    if (queue != nullptr && queue->watched.load(std::memory_order_relaxed))
+      return submit_recorded(*queue, command, call);
+    if (queue != nullptr && call.event != nullptr) {
+      queue->unwatched_events.store(queue->unwatched_events.load(std::memory_order_relaxed) + 1,
+                                    std::memory_order_relaxed);
+    }
+  }
+  return from_driver(command.enqueue(call), name_of(command.op));
+}
+
+inline cl_int submit(const AnyCommand& command, const Call& call) { return route(command, call); }
+CLVIZ_ALWAYS_INLINE cl_int submit(const NDRange& command, const Call& call) { return route(command, call); }
+
+/// Enqueues a command and records it. Returns the driver's code and throws nothing.
+template <class Command>
+cl_int submit(const Command& command, const Call& call) {
+  return submit(AnyCommand(command), call);
+}
 
 }  // namespace detail
 CLVIZ_END_NAMESPACE
+// Which drivers' own command buffers to use.
 
-CLVIZ_BEGIN_NAMESPACE
+#include <string>
 
-struct GraphOptions {
-  /// How many of the newest commands are kept. Fewer are if they average more than 256 bytes.
-  std::size_t max_commands = std::size_t{1} << 20U;
-};
+// Replay by the driver's own cl_khr_command_buffer. The entry points never changed their names, so the version that
+// the device reports decides their signatures, whatever the headers say.
 
-/// A recording of what some queues submit. Copies share it, and every method is safe on any thread at any time.
-/// Recording stops when the last copy is gone; each `Queue` holds one.
-class Graph {
- public:
-  Graph() : Graph(GraphOptions()) {}
-  explicit Graph(GraphOptions options) : state_(std::make_shared<State>(options)) {}
-  // No move, so that there is no empty graph.
-  Graph(const Graph&) = default;
-  Graph& operator=(const Graph&) = default;
-  ~Graph() = default;
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
 
-  /// Records a plain queue from now on, through interception. A queue can be in several graphs.
-  cl_int attach(const cl::CommandQueue& queue) const { return attach(queue()); }
-  cl_int attach(cl_command_queue queue) const {
-    const auto held = detail::hold_queue(queue);
-    if (held == nullptr) return detail::raise(detail::fail_in_driver(CL_INVALID_COMMAND_QUEUE, "clviz::Graph::attach"));
-    held->record_into(state_->store);
-    return CL_SUCCESS;
-  }
+// Replay by ordinary enqueue calls. All that can be is worked out once.
 
-  /// Records every queue in the program from now on, those made later included.
-  void attach_all() const { detail::the<detail::QueueTable>().attach_all(state_->store); }
+#include <vector>
 
-  /// Leaves out commands until `resume()`. Host waits still count, since they order what was recorded.
-  void pause() const { state_->store->paused = true; }
-  void resume() const { state_->store->paused = false; }
+// One command of a command buffer, with all that it needs to run later.
 
-  /// Forgets all that was submitted so far. Queues stay attached.
-  void clear() const { state_->store->clear(); }
+#include <memory>
+#include <utility>
+#include <variant>
+#include <vector>
 
-  /// What has been recorded up to now. It never waits for the device.
-  Snapshot snapshot() const { return detail::build_snapshot(state_->store->contents()); }
+// What an enqueue call would reject, found out without enqueuing. A gated trial run will not do: some drivers run a
+// command whose gate has failed, and some hang on one that is shut.
 
-  cl_int print_dot(const std::filesystem::path& path, const DotOptions& options = {}) const {
-    return clviz::print_dot(snapshot(), path, options);
-  }
-  cl_int print_dot(std::ostream& out, const DotOptions& options = {}) const {
-    return clviz::print_dot(snapshot(), out, options);
-  }
-  /// Writes a new timestamped file in the working directory and returns its name, which is empty on failure.
-  std::string print_dot(const DotOptions& options = {}) const { return clviz::print_dot(snapshot(), options); }
-
-  friend bool operator==(const Graph& left, const Graph& right) { return left.state_ == right.state_; }
-  friend bool operator!=(const Graph& left, const Graph& right) { return !(left == right); }
-
- private:
-  struct State {
-    std::shared_ptr<detail::Store> store;
-
-    explicit State(GraphOptions options) : store(std::make_shared<detail::Store>(options.max_commands)) {
-      detail::the<detail::QueueTable>().host.record_into(store);
-    }
-    State(const State&) = delete;
-    State& operator=(const State&) = delete;
-    ~State() { detail::the<detail::QueueTable>().detach_all(store); }
-  };
-
-  std::shared_ptr<State> state_;
-};
-
-namespace detail {
-struct DefaultGraph {
-  static constexpr Singleton singleton = Singleton::graph;
-  Graph graph;
-};
-}  // namespace detail
-
-/// Where a `Queue` made without a graph records.
-inline Graph& default_graph() { return detail::the<detail::DefaultGraph>().graph; }
-
-CLVIZ_END_NAMESPACE
-// The intercepted enqueue calls and host waits.
+#include <array>
+#include <string>
+#include <vector>
 
 // Commands on a run of bytes in a buffer.
 
@@ -4798,6 +5338,10 @@ struct ReadBuffer {
     out.object(buffer, Access::read, {offset, size});
     out.host(host, Access::write, Part::first(size));
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(buffer);
+  }
 };
 
 struct WriteBuffer {
@@ -4813,6 +5357,10 @@ struct WriteBuffer {
     out.host(host, Access::read, Part::first(size));
     out.object(buffer, Access::write, {offset, size});
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(buffer);
+  }
 };
 
 struct CopyBuffer {
@@ -4820,12 +5368,18 @@ struct CopyBuffer {
   cl_mem source, target;
   size_t source_offset, target_offset, size;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueCopyBuffer, source, target, source_offset, target_offset, size);
   }
   void describe(Description& out) const {
     out.object(source, Access::read, {source_offset, size});
     out.object(target, Access::write, {target_offset, size});
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(source);
+    visit.object(target);
   }
 };
 
@@ -4835,12 +5389,18 @@ struct FillBuffer {
   const void* pattern;
   size_t pattern_size, offset, size;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueFillBuffer, buffer, pattern, pattern_size, offset, size);
   }
   void describe(Description& out) const {
     out.object(buffer, Access::write, {offset, size});
     out.pattern(pattern, pattern_size);
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(buffer);
+    visit.bytes(pattern, pattern_size);
   }
 };
 
@@ -4856,7 +5416,61 @@ struct MapBuffer {
   }
   void describe(Description& out) const {
     out.object(buffer, access_of(flags), {offset, size});
-    out.mapped(*mapped);
+    out.will_map(mapped);
+  }
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+#include <algorithm>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Bytes in linear memory: equal rows at a pitch, in equal slices at a pitch. Neither rows nor slices overlap.
+struct Extent {
+  Word start = 0;
+  Word row = 0;
+  Word rows = 1;
+  Word slices = 1;
+  Word row_pitch = 0;
+  Word slice_pitch = 0;
+
+  /// A part that is not whole, of memory that starts at `base`.
+  static Extent of(const Part& part, Word base) {
+    if (!part.is_box()) return {base + part.origin(0), part.extent(0)};
+    return {base + part.origin(0) + part.origin(1) * part.row_pitch() + part.origin(2) * part.slice_pitch(),
+            part.extent(0),
+            part.extent(1),
+            part.extent(2),
+            part.row_pitch(),
+            part.slice_pitch()};
+  }
+
+  Word slice_span() const { return (rows - 1) * row_pitch + row; }
+  Word end() const { return start + (slices - 1) * slice_pitch + slice_span(); }
+  bool is_dense() const { return end() - start == row * rows * slices; }
+
+  /// Whether it has a byte in [`low`, `high`).
+  bool meets(Word low, Word high) const {
+    if (low >= high || row == 0 || high <= start || low >= end()) return false;
+    // The first slice, and in it the first row, that ends after `low`.
+    const auto first_ending_after = [low](Word first, Word span, Word pitch) {
+      return low < first + span ? first : first + ((low - first - span) / pitch + 1) * pitch;
+    };
+    return first_ending_after(first_ending_after(start, slice_span(), slice_pitch), row, row_pitch) < high;
+  }
+
+  bool overlaps(const Extent& other) const {
+    if (is_dense()) return other.meets(start, end());
+    if (other.is_dense() || other.rows * other.slices < rows * slices) return other.overlaps(*this);
+    if (other.end() <= start || other.start >= end()) return false;
+    for (Word at = 0; at < rows * slices; ++at) {
+      const Word low = start + at / rows * slice_pitch + at % rows * row_pitch;
+      if (other.meets(low, low + row)) return true;
+    }
+    return false;
   }
 };
 
@@ -4870,7 +5484,7 @@ namespace detail {
 /// The bytes that a region of `image` takes in linear memory.
 inline Part bytes_of(cl_mem image, const size_t* region, size_t offset, size_t row_pitch = 0, size_t slice_pitch = 0) {
   const MemoryInfo* object = the<MemoryTable>().info_of(image);
-  if (object == nullptr) return {};
+  if (object == nullptr || region == nullptr) return {};
   const size_t row = region[0] * object->pixel_size;
   if (row_pitch == 0 && slice_pitch == 0) return {offset, row * region[1] * region[2]};
   const size_t origin[] = {offset, 0, 0};
@@ -4894,6 +5508,12 @@ struct ReadImage {
     out.object(image, Access::read, {origin, region});
     out.host(host, Access::write, bytes_of(image, region, 0, row_pitch, slice_pitch));
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(image);
+    visit.sizes(origin);
+    visit.sizes(region);
+  }
 };
 
 struct WriteImage {
@@ -4910,6 +5530,12 @@ struct WriteImage {
     out.host(host, Access::read, bytes_of(image, region, 0, row_pitch, slice_pitch));
     out.object(image, Access::write, {origin, region});
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(image);
+    visit.sizes(origin);
+    visit.sizes(region);
+  }
 };
 
 struct CopyImage {
@@ -4917,12 +5543,21 @@ struct CopyImage {
   cl_mem source, target;
   const size_t *source_origin, *target_origin, *region;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueCopyImage, source, target, source_origin, target_origin, region);
   }
   void describe(Description& out) const {
     out.object(source, Access::read, {source_origin, region});
     out.object(target, Access::write, {target_origin, region});
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(source);
+    visit.object(target);
+    visit.sizes(source_origin);
+    visit.sizes(target_origin);
+    visit.sizes(region);
   }
 };
 
@@ -4938,10 +5573,20 @@ struct FillImage {
     const bool is_depth = info<cl_image_format>(clGetImageInfo, image, CL_IMAGE_FORMAT).image_channel_order == depth;
     return is_depth ? sizeof(cl_float) : sizeof(cl_float4);
   }
-  cl_int enqueue(const Call& call) const { return call.to(driver().clEnqueueFillImage, image, color, origin, region); }
+  template <class To>
+  cl_int enqueue(const To& call) const {
+    return call.to(driver().clEnqueueFillImage, image, color, origin, region);
+  }
   void describe(Description& out) const {
     out.object(image, Access::write, {origin, region});
     out.pattern(color, color_size());
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(image);
+    visit.bytes(color, color_size());
+    visit.sizes(origin);
+    visit.sizes(region);
   }
 };
 
@@ -4951,12 +5596,20 @@ struct ImageToBuffer {
   const size_t *origin, *region;
   size_t offset;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueCopyImageToBuffer, image, buffer, origin, region, offset);
   }
   void describe(Description& out) const {
     out.object(image, Access::read, {origin, region});
     out.object(buffer, Access::write, bytes_of(image, region, offset));
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(image);
+    visit.object(buffer);
+    visit.sizes(origin);
+    visit.sizes(region);
   }
 };
 
@@ -4966,12 +5619,20 @@ struct BufferToImage {
   size_t offset;
   const size_t *origin, *region;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueCopyBufferToImage, buffer, image, offset, origin, region);
   }
   void describe(Description& out) const {
     out.object(buffer, Access::read, bytes_of(image, region, offset));
     out.object(image, Access::write, {origin, region});
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(image);
+    visit.object(buffer);
+    visit.sizes(origin);
+    visit.sizes(region);
   }
 };
 
@@ -4989,7 +5650,7 @@ struct MapImage {
   }
   void describe(Description& out) const {
     out.object(image, access_of(flags), {origin, region});
-    out.mapped(*mapped);
+    out.will_map(mapped);
   }
 };
 
@@ -5080,6 +5741,8 @@ struct PointerCopy {
     out.shared(source, Access::read, Part::first(size));
     out.shared(target, Access::write, Part::first(size));
   }
+  template <class Visit>
+  void operands(Visit& /*visit*/) {}
 };
 using SvmCopy = PointerCopy<Op::svm_copy>;
 using UsmCopy = PointerCopy<Op::usm_copy>;
@@ -5098,6 +5761,10 @@ struct PointerFill {
   void describe(Description& out) const {
     out.shared(target, Access::write, Part::first(size));
     out.pattern(pattern, pattern_size);
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.bytes(pattern, pattern_size);
   }
 };
 using SvmFill = PointerFill<Op::svm_fill>;
@@ -5231,6 +5898,13 @@ struct ReadRect {
     out.object(buffer, Access::read, in_buffer.part(region));
     out.host(host, Access::write, in_host.part(region));
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(buffer);
+    visit.sizes(in_buffer.origin);
+    visit.sizes(in_host.origin);
+    visit.sizes(region);
+  }
 };
 
 struct WriteRect {
@@ -5248,6 +5922,13 @@ struct WriteRect {
     out.host(host, Access::read, in_host.part(region));
     out.object(buffer, Access::write, in_buffer.part(region));
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(buffer);
+    visit.sizes(in_buffer.origin);
+    visit.sizes(in_host.origin);
+    visit.sizes(region);
+  }
 };
 
 struct CopyRect {
@@ -5256,13 +5937,22 @@ struct CopyRect {
   Placement in_source, in_target;
   const size_t* region;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueCopyBufferRect, source, target, in_source.origin, in_target.origin, region,
                    in_source.row_pitch, in_source.slice_pitch, in_target.row_pitch, in_target.slice_pitch);
   }
   void describe(Description& out) const {
     out.object(source, Access::read, in_source.part(region));
     out.object(target, Access::write, in_target.part(region));
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(source);
+    visit.object(target);
+    visit.sizes(in_source.origin);
+    visit.sizes(in_target.origin);
+    visit.sizes(region);
   }
 };
 
@@ -5287,841 +5977,2509 @@ struct Sync {
     }
   }
   void describe(Description& /*out*/) const {}
+  template <class Visit>
+  void operands(Visit& /*visit*/) {}
 };
 using Marker = Sync<Op::marker>;
 using Barrier = Sync<Op::barrier>;
 
 }  // namespace detail
 CLVIZ_END_NAMESPACE
-// How the cl* definitions are declared. Every source file that includes clviz has them and the linker keeps one.
-// `used` emits them for callers elsewhere. `protected` exports them even under hidden visibility, and makes a plug-in
-// call its own rather than the loader's.
-
-#if defined(__ELF__) && !defined(CLVIZ_NO_INTERCEPT)
-#define CLVIZ_INTERCEPTS
-#define CLVIZ_HOOK extern "C" inline __attribute__((used, noinline, visibility("protected")))
-#endif
-// The path of every command: to the driver, and then to the logs.
-
-#include <mutex>
-#include <string>
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
-/// Any command. The recording path is compiled once for this, rather than for each command.
-class AnyCommand {
- public:
-  Op op;
-  cl_kernel kernel = nullptr;
+/// An error code with its cause and cure. Converts to true if there is an error.
+struct Fault {
+  cl_int code = CL_SUCCESS;
+  const char* text = "";
 
-  template <class Command>
-  explicit AnyCommand(const Command& command)
-      : op(Command::op),
-        command_(&command),
-        enqueue_([](const void* self, const Call& call) { return static_cast<const Command*>(self)->enqueue(call); }),
-        describe_([](const void* self, Description& out) { static_cast<const Command*>(self)->describe(out); }) {
-    if constexpr (is_launch(Command::op)) kernel = command.kernel;
-  }
-
-  cl_int enqueue(const Call& call) const { return enqueue_(command_, call); }
-  void describe(Description& out) const { describe_(command_, out); }
-
- private:
-  const void* command_;
-  cl_int (*enqueue_)(const void*, const Call&);
-  void (*describe_)(const void*, Description&);
+  explicit operator bool() const { return code != CL_SUCCESS; }
 };
 
-/// Enqueues a blocking command so that it blocks only after its turn has ended.
-CLVIZ_COLD inline cl_int enqueue_then_wait(QueueState& queue, const QueueState::Turn& turn, const AnyCommand& command,
-                                           Call call) {
-  cl_event own = nullptr;
-  const bool keeps_event = call.event != nullptr;
-  if (!keeps_event) call.event = &own;
-  call.blocking = CL_FALSE;
-  cl_int error = command.enqueue(call);
-  {
-    const std::lock_guard<SpinLock> guard(queue.lock);
-    queue.end_turn(turn);
-  }
-  if (error != CL_SUCCESS) return error;
-  error = driver().clWaitForEvents(1, call.event);
-  if (!keeps_event || error != CL_SUCCESS) clReleaseEvent(*call.event);
-  return error;
+/// The first of some faults. All are worked out, so none may rely on the others being absent.
+template <class... More>
+Fault first_of(Fault fault, More... more) {
+  ((fault = fault ? fault : more), ...);
+  return fault;
 }
 
-/// Logs a command that the driver has accepted.
-inline void log_command(QueueState& queue, const QueueState::Turn& turn, const AnyCommand& command, const Call& call,
-                        cl_event event) {
-  Description description(command.op, call.site, this_thread());
-  command.describe(description);
-  Scratch<EventRef, 4> events;
-  for (cl_event waited : Span<const cl_event>{call.wait_list, call.wait_count})
-    events.push_back(find_event(waited).ref);
-  const Record record{turn.stamp,      to_word(event), Pool::none,         Pool::none,
-                      call.wait_count, type_of(event), RecordKind::command};
-  Launch launch;
-  std::string name;
-  if (is_launch(command.op) && (launch.tracked = the<KernelTable>().current(command.kernel)) == nullptr) {
-    name = name_of(command.kernel);
-    launch = {nullptr, &name, info<cl_uint>(clGetKernelInfo, command.kernel, CL_KERNEL_NUM_ARGS)};
+inline Fault unless(bool is_fine, cl_int code, const char* text) { return is_fine ? Fault() : Fault{code, text}; }
+
+/// Where commands will run.
+struct Target {
+  cl_context context = nullptr;
+  cl_device_id device = nullptr;
+
+  template <class T>
+  T limit(cl_uint name) const {
+    return info<T>(driver().clGetDeviceInfo, device, name);
   }
 
-  const std::lock_guard<SpinLock> guard(queue.lock);
-  if (queue.serial.load(std::memory_order_relaxed) != turn.serial) return;
-  for (const auto& log : queue.logs)
-    log->add_command(record, description, is_launch(command.op) ? &launch : nullptr, events.begin());
-  queue.commit(turn);
-}
-
-/// Does all that follows the driver's answer, and ends the turn.
-CLVIZ_NOINLINE inline cl_int conclude(QueueState& queue, const QueueState::Turn& turn, const AnyCommand& command,
-                                      const Call& call, cl_event event, cl_int error) noexcept {
-  bool turn_ended = false;
-  if (error == CL_SUCCESS) {
-    keep_books([&] {
-      log_command(queue, turn, command, call, event);
-      turn_ended = true;
-      if (call.blocking == CL_FALSE) return;
-      log_wait(queue, turn.serial, command.op, call.site,
-               wait_record(RecordKind::wait_for_command, stamp_now(), turn.stamp));
-    });
-    if (call.event != nullptr) *call.event = event;
+  /// Such as 120, from "OpenCL 1.2 ...".
+  unsigned version() const {
+    const std::string text = text_info(driver().clGetDeviceInfo, device, CL_DEVICE_VERSION);
+    return text.size() < 10 ? 120 : static_cast<unsigned>((text[7] - '0') * 100 + (text[9] - '0') * 10);
   }
-  if (!turn_ended) {
-    const std::lock_guard<SpinLock> guard(queue.lock);
-    queue.end_turn(turn);
+};
+
+class Checks {
+ public:
+  explicit Checks(Target target) : target_(target) {}
+
+  Fault operator()(const NDRange& launch) const {
+    if (launch.dimensions == 0 || launch.dimensions > 3) return {CL_INVALID_WORK_DIMENSION, "use 1 to 3 dimensions."};
+    if (launch.global == nullptr) return {CL_INVALID_GLOBAL_WORK_SIZE, "give a global size."};
+    size_t max_group = 0;
+    if (clGetKernelWorkGroupInfo(launch.kernel, target_.device, CL_KERNEL_WORK_GROUP_SIZE, sizeof max_group, &max_group,
+                                 nullptr) != CL_SUCCESS) {
+      return {CL_INVALID_PROGRAM_EXECUTABLE, "build the kernel's program for this device."};
+    }
+    const size_t largest = target_.limit<cl_uint>(CL_DEVICE_ADDRESS_BITS) == 32 ? size_t{0xFFFFFFFFU} : ~size_t{0};
+    for (cl_uint axis = 0; axis < launch.dimensions; ++axis) {
+      const size_t size = launch.global[axis];
+      if (size > largest || (size == 0 && target_.version() < 210))
+        return {CL_INVALID_GLOBAL_WORK_SIZE, "the device does not take this global size."};
+      if (launch.offset != nullptr && launch.offset[axis] > largest - size)
+        return {CL_INVALID_GLOBAL_OFFSET, "the offset plus the global size overflows."};
+    }
+    const bool fits = group_info<cl_ulong>(launch.kernel, CL_KERNEL_LOCAL_MEM_SIZE) <=
+                      target_.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE);
+    return first_of(launch.local != nullptr ? group(launch, max_group) : Fault(),
+                    unless(fits, CL_OUT_OF_RESOURCES, "the kernel needs more local memory than the device has."));
   }
-  return from_driver(error, name_of(command.op));
-}
 
-inline cl_int submit_recorded(QueueState& queue, const AnyCommand& command, const Call& call) {
-  ThreadState& thread = this_thread();
-  queue.lock.lock();
-  const QueueState::Turn turn = queue.take_turn(thread, call.blocking != CL_FALSE, call.wait_count != 0);
-  queue.lock.unlock();
-  // The caller's event may be part of its own wait list, which is read after the driver has answered.
-  cl_event event = nullptr;
-  Call own = call;
-  if (call.event != nullptr) own.event = &event;
-  const cl_int error = turn.must_not_block ? enqueue_then_wait(queue, turn, command, own) : command.enqueue(own);
-  return conclude(queue, turn, command, call, event, error);
-}
-
-// By value and out of line, so that the short way need not keep its operands in memory.
-CLVIZ_NOINLINE inline cl_int submit_unusual(QueueState& queue, NDRange launch, Call call) {
-  return submit_recorded(queue, AnyCommand(launch), call);
-}
-CLVIZ_NOINLINE inline cl_int submit_in_turn(QueueState& queue, QueueState::Turn turn, NDRange launch, Call call) {
-  const cl_int error = launch.enqueue(call);
-  return conclude(queue, turn, AnyCommand(launch), call,
-                  error == CL_SUCCESS && call.event != nullptr ? *call.event : nullptr, error);
-}
-
-/// Most commands are launches that look much like the kernel's last one. Logging such a launch before the driver call
-/// takes the lock once rather than twice, and taking it is a quarter of the whole cost.
-CLVIZ_ALWAYS_INLINE cl_int submit_recorded(QueueState& queue, const NDRange& launch, const Call& call) {
-  const KernelEntry* kernel = call.wait_count == 0 ? the<KernelTable>().current(launch.kernel) : nullptr;
-  if (kernel == nullptr) return submit_unusual(queue, launch, call);
-  ThreadState& thread = this_thread();
-  queue.lock.lock();
-  const QueueState::Turn turn = queue.take_turn(thread, false, false);
-  Chunk* chunk =
-      queue.logs.size() == 1 ? queue.logs[0]->add_pending(turn.stamp, launch, *kernel, call.site, thread) : nullptr;
-  queue.lock.unlock();
-
-  if (chunk == nullptr) return submit_in_turn(queue, turn, launch, call);
-
-  const cl_int error = launch.enqueue(call);
-  if (error != CL_SUCCESS) {
-    chunk->pending.load(std::memory_order_relaxed)->kind = RecordKind::refused;
-  } else if (call.event != nullptr) {
-    Record& record = *chunk->pending.load(std::memory_order_relaxed);
-    record.subject = to_word(*call.event);
-    record.event_type = type_of(*call.event);
+  /// All zero unless the kernel has `reqd_work_group_size`.
+  std::array<size_t, 3> required_group(cl_kernel kernel) const {
+    return group_info<std::array<size_t, 3>>(kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
   }
-  chunk->pending.store(nullptr, std::memory_order_release);
-  queue.commit(turn);
-  return from_driver(error, name_of(NDRange::op));
-}
 
-template <class Command>
-CLVIZ_ALWAYS_INLINE cl_int route(const Command& command, const Call& call) {
-  if constexpr (recording_compiled) {
-    QueueTable& queues = the<QueueTable>();
-    QueueState* queue = queues.find(call.queue);
-    if (queue == nullptr) queue = queues.meet(call.queue);
-    if (queue != nullptr && queue->watched.load(std::memory_order_relaxed))
-      return submit_recorded(*queue, command, call);
-    if (queue != nullptr && call.event != nullptr) {
-      queue->unwatched_events.store(queue->unwatched_events.load(std::memory_order_relaxed) + 1,
-                                    std::memory_order_relaxed);
+  Fault operator()(const ReadBuffer& c) const {
+    return first_of(run(c.buffer, c.offset, c.size), host(c.buffer, c.host, Access::read));
+  }
+  Fault operator()(const WriteBuffer& c) const {
+    return first_of(run(c.buffer, c.offset, c.size), host(c.buffer, c.host, Access::write));
+  }
+
+  Fault operator()(const CopyBuffer& c) const {
+    const Fault fault =
+        first_of(run(c.source, c.source_offset, c.size), run(c.target, c.target_offset, c.size), writable(c.target));
+    return fault ? fault : apart(c.source, {c.source_offset, c.size}, c.target, {c.target_offset, c.size});
+  }
+
+  Fault operator()(const FillBuffer& c) const {
+    return first_of(run(c.buffer, c.offset, c.size, true), pattern(c.pattern, c.pattern_size, c.offset, c.size),
+                    writable(c.buffer));
+  }
+
+  Fault operator()(const ReadRect& c) const {
+    return first_of(box(c.buffer, c.in_buffer, c.region), shape(c.in_host, c.region),
+                    host(c.buffer, c.host, Access::read));
+  }
+  Fault operator()(const WriteRect& c) const {
+    return first_of(box(c.buffer, c.in_buffer, c.region), shape(c.in_host, c.region),
+                    host(c.buffer, c.host, Access::write));
+  }
+
+  Fault operator()(const CopyRect& c) const {
+    if (const Fault fault =
+            first_of(box(c.source, c.in_source, c.region), box(c.target, c.in_target, c.region), writable(c.target)))
+      return fault;
+    const Part from = c.in_source.part(c.region);
+    const Part to = c.in_target.part(c.region);
+    const bool pitches_differ = from.row_pitch() != to.row_pitch() && from.slice_pitch() != to.slice_pitch();
+    return first_of(unless(c.source != c.target || !pitches_differ, CL_INVALID_VALUE,
+                           "within one buffer, use the same pitches on both sides."),
+                    apart(c.source, from, c.target, to));
+  }
+
+  Fault operator()(const ReadImage& c) const {
+    return first_of(pixels(c.image, c.origin, c.region), pitches(c), host(c.image, c.host, Access::read));
+  }
+  Fault operator()(const WriteImage& c) const {
+    return first_of(pixels(c.image, c.origin, c.region), pitches(c), host(c.image, c.host, Access::write));
+  }
+
+  Fault operator()(const CopyImage& c) const {
+    if (const Fault fault = first_of(pixels(c.source, c.source_origin, c.region),
+                                     pixels(c.target, c.target_origin, c.region), writable(c.target)))
+      return fault;
+    const auto from = info<cl_image_format>(clGetImageInfo, c.source, CL_IMAGE_FORMAT);
+    const auto to = info<cl_image_format>(clGetImageInfo, c.target, CL_IMAGE_FORMAT);
+    bool overlaps = c.source == c.target;
+    for (size_t axis = 0; axis < 3; ++axis) {
+      overlaps = overlaps && c.source_origin[axis] < c.target_origin[axis] + c.region[axis] &&
+                 c.target_origin[axis] < c.source_origin[axis] + c.region[axis];
+    }
+    return first_of(unless(std::memcmp(&from, &to, sizeof from) == 0, CL_IMAGE_FORMAT_MISMATCH,
+                           "give both images the same format."),
+                    disjoint(overlaps));
+  }
+
+  Fault operator()(const FillImage& c) const {
+    return first_of(pixels(c.image, c.origin, c.region), unless(c.color != nullptr, CL_INVALID_VALUE, "give a colour."),
+                    writable(c.image));
+  }
+
+  Fault operator()(const ImageToBuffer& c) const { return first_of(between(c), writable(c.buffer)); }
+  Fault operator()(const BufferToImage& c) const { return first_of(between(c), writable(c.image)); }
+
+  template <Op Which>
+  Fault operator()(const PointerCopy<Which>& c) const {
+    return first_of(pointer(Which == Op::svm_copy, c.source), pointer(false, c.target),
+                    disjoint(Extent{to_word(c.source), c.size}.overlaps({to_word(c.target), c.size})));
+  }
+
+  template <Op Which>
+  Fault operator()(const PointerFill<Which>& c) const {
+    return first_of(pointer(Which == Op::svm_fill, c.target),
+                    pattern(c.pattern, c.pattern_size, to_word(c.target), c.size));
+  }
+
+  template <Op Which>
+  Fault operator()(const Sync<Which>& /*command*/) const {
+    return {};
+  }
+
+  /// Whether `memory` is a buffer, or an image, of the target's context.
+  Fault object(cl_mem memory, bool is_image) const {
+    const auto type = memory != nullptr ? info<cl_mem_object_type>(clGetMemObjectInfo, memory, CL_MEM_TYPE) : 0;
+    if (is_image ? !is_image_type(type) : type != CL_MEM_OBJECT_BUFFER)
+      return {CL_INVALID_MEM_OBJECT, is_image ? "pass a live image." : "pass a live buffer."};
+    return same_context(info<cl_context>(clGetMemObjectInfo, memory, CL_MEM_CONTEXT));
+  }
+
+  Fault same_context(cl_context context) const {
+    return unless(context == target_.context, CL_INVALID_CONTEXT, "use objects of the queue's context.");
+  }
+
+ private:
+  template <class T>
+  T group_info(cl_kernel kernel, cl_uint name) const {
+    T value{};
+    clGetKernelWorkGroupInfo(kernel, target_.device, name, sizeof value, &value, nullptr);
+    return value;
+  }
+
+  Fault group(const NDRange& launch, size_t max_group) const {
+    const std::array<size_t, 3> required = required_group(launch.kernel);
+    const auto max_items = array_info<size_t>(driver().clGetDeviceInfo, target_.device, CL_DEVICE_MAX_WORK_ITEM_SIZES);
+    size_t items = 1;
+    bool divides = true;
+    bool each_fits = true;
+    for (cl_uint axis = 0; axis < 3; ++axis) {
+      const size_t size = axis < launch.dimensions ? launch.local[axis] : 1;
+      if (size == 0 || size > max_group / items)
+        return {CL_INVALID_WORK_GROUP_SIZE, "use a local size between one and the kernel's CL_KERNEL_WORK_GROUP_SIZE."};
+      if (required[0] != 0 && required[axis] != size)
+        return {CL_INVALID_WORK_GROUP_SIZE, "use the kernel's reqd_work_group_size."};
+      items *= size;
+      divides = divides && (axis >= launch.dimensions || launch.global[axis] % size == 0);
+      each_fits = each_fits && (axis >= max_items.size() || size <= max_items[axis]);
+    }
+    return first_of(
+        unless(each_fits, CL_INVALID_WORK_ITEM_SIZE, "keep the local size within CL_DEVICE_MAX_WORK_ITEM_SIZES."),
+        unless(divides || allows_uneven_groups(launch.kernel), CL_INVALID_WORK_GROUP_SIZE,
+               "use a local size that divides the global size."));
+  }
+
+  bool allows_uneven_groups(cl_kernel kernel) const {
+    constexpr cl_uint non_uniform_support = 0x1065;
+    const unsigned version = target_.version();
+    if (version < 200 || (version >= 300 && target_.limit<cl_bool>(non_uniform_support) == CL_FALSE)) return false;
+    const auto query = [this](cl_program program, cl_uint name, size_t room, void* value, size_t* size) {
+      return clGetProgramBuildInfo(program, target_.device, name, room, value, size);
+    };
+    auto* program = info<cl_program>(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM);
+    const std::string options = text_info(query, program, CL_PROGRAM_BUILD_OPTIONS);
+    const auto has = [&](const char* option) { return options.find(option) != std::string::npos; };
+    // Only source is OpenCL C 1.2 by default.
+    return !has("-cl-uniform-work-group-size") && (has("-cl-std=CL2") || has("-cl-std=CL3") || has("-cl-std=CLC++") ||
+                                                   text_info(clGetProgramInfo, program, CL_PROGRAM_SOURCE).empty());
+  }
+
+  static cl_mem_flags flags(cl_mem memory) {
+    return memory != nullptr ? info<cl_mem_flags>(clGetMemObjectInfo, memory, CL_MEM_FLAGS) : 0;
+  }
+  static size_t size_of(cl_mem memory) { return info<size_t>(clGetMemObjectInfo, memory, CL_MEM_SIZE); }
+  static Fault inside(bool is_inside) {
+    return unless(is_inside, CL_INVALID_VALUE, "give a range that is not empty and lies within the object.");
+  }
+  static Fault disjoint(bool overlaps) {
+    return unless(!overlaps, CL_MEM_COPY_OVERLAP, "copy between ranges that do not overlap.");
+  }
+
+  static Fault writable(cl_mem memory) {
+    constexpr cl_mem_flags immutable = 1U << 6U;
+    return unless((flags(memory) & immutable) == 0, CL_INVALID_OPERATION, "the target is immutable.");
+  }
+
+  static Fault host(cl_mem memory, const void* address, Access access) {
+    const cl_mem_flags forbidding =
+        CL_MEM_HOST_NO_ACCESS | (access == Access::read ? CL_MEM_HOST_WRITE_ONLY : CL_MEM_HOST_READ_ONLY);
+    return first_of(unless(address != nullptr, CL_INVALID_VALUE, "give a host pointer."),
+                    unless((flags(memory) & forbidding) == 0, CL_INVALID_OPERATION,
+                           "the object's flags forbid this access by the host."),
+                    access == Access::write ? writable(memory) : Fault());
+  }
+
+  Fault run(cl_mem buffer, size_t offset, size_t size, bool may_be_empty = false) const {
+    if (const Fault fault = object(buffer, false)) return fault;
+    return inside((size != 0 || may_be_empty) && offset <= size_of(buffer) && size <= size_of(buffer) - offset);
+  }
+
+  static Fault pattern(const void* bytes, size_t size, Word start, size_t length) {
+    const bool is_valid = bytes != nullptr && size != 0 && size <= 128 && (size & (size - 1)) == 0;
+    return unless(is_valid && start % size == 0 && length % size == 0, CL_INVALID_VALUE,
+                  "use a pattern of 1, 2, 4, ... 128 bytes whose size divides the offset and the length.");
+  }
+
+  static Fault shape(const Placement& placement, const size_t* region) {
+    if (placement.origin == nullptr || region == nullptr || region[0] == 0 || region[1] == 0 || region[2] == 0)
+      return inside(false);
+    const Part part = placement.part(region);
+    const bool is_valid = part.row_pitch() >= region[0] && part.slice_pitch() / part.row_pitch() >= region[1] &&
+                          part.slice_pitch() % part.row_pitch() == 0;
+    return unless(is_valid, CL_INVALID_VALUE,
+                  "use a row pitch that holds a row, and a slice pitch that is a multiple of it and holds a slice.");
+  }
+
+  Fault box(cl_mem buffer, const Placement& placement, const size_t* region) const {
+    if (const Fault fault = first_of(object(buffer, false), shape(placement, region))) return fault;
+    const Part part = placement.part(region);
+    const Word size = size_of(buffer);
+    const std::array<Word, 3> pitches{1, part.row_pitch(), part.slice_pitch()};
+    for (size_t axis = 0; axis < 3; ++axis) {
+      if (part.origin(axis) > size / pitches[axis] || region[axis] - 1 > size / pitches[axis]) return inside(false);
+    }
+    return inside(Extent::of(part, 0).end() <= size);
+  }
+
+  /// Sub-buffers count as the part of their parent that they are.
+  static Fault apart(cl_mem source, const Part& from, cl_mem target, const Part& to) {
+    const MemoryInfo& first = *the<MemoryTable>().info_of(source);
+    const MemoryInfo& second = *the<MemoryTable>().info_of(target);
+    return disjoint(&first.root() == &second.root() &&
+                    Extent::of(from, first.offset).overlaps(Extent::of(to, second.offset)));
+  }
+
+  Fault pixels(cl_mem image, const size_t* origin, const size_t* region) const {
+    if (const Fault fault = object(image, true)) return fault;
+    if (origin == nullptr || region == nullptr) return inside(false);
+    const std::array<size_t, 3>& sizes = the<MemoryTable>().info_of(image)->pixels;
+    for (size_t axis = 0; axis < 3; ++axis) {
+      if (region[axis] == 0 || region[axis] > sizes[axis] || origin[axis] > sizes[axis] - region[axis])
+        return inside(false);
+    }
+    return unless(target_.limit<cl_bool>(CL_DEVICE_IMAGE_SUPPORT) != CL_FALSE, CL_INVALID_OPERATION,
+                  "the device has no images.");
+  }
+
+  template <class Transfer>
+  Fault pitches(const Transfer& c) const {
+    if (pixels(c.image, c.origin, c.region)) return {};
+    const MemoryInfo& image = *the<MemoryTable>().info_of(c.image);
+    const size_t row = c.region[0] * image.pixel_size;
+    const size_t rows = image.type == CL_MEM_OBJECT_IMAGE1D_ARRAY ? 1 : c.region[1];
+    return unless((c.row_pitch == 0 || c.row_pitch >= row) &&
+                      (c.slice_pitch == 0 || c.slice_pitch >= std::max(row, c.row_pitch) * rows),
+                  CL_INVALID_VALUE, "use pitches that hold a row and a slice.");
+  }
+
+  template <class Copy>
+  Fault between(const Copy& c) const {
+    if (const Fault fault = first_of(object(c.buffer, false), pixels(c.image, c.origin, c.region))) return fault;
+    const bool is_own = info<cl_mem>(clGetMemObjectInfo, c.image, CL_MEM_ASSOCIATED_MEMOBJECT) == c.buffer;
+    return first_of(unless(!is_own, CL_INVALID_MEM_OBJECT, "the image was made from this buffer."),
+                    run(c.buffer, c.offset, static_cast<size_t>(bytes_of(c.image, c.region, 0).extent(0))));
+  }
+
+  Fault pointer(bool needs_svm, const void* address) const {
+    constexpr cl_uint svm_capabilities = 0x1053;
+    return first_of(unless(!needs_svm || target_.limit<cl_bitfield>(svm_capabilities) != 0, CL_INVALID_OPERATION,
+                           "the device has no SVM."),
+                    unless(address != nullptr, CL_INVALID_VALUE, "give a pointer."));
+  }
+
+  Target target_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+// The commands of a command buffer as a graph shows them. An update makes new ones, so logs keep what really ran.
+
+#include <memory>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class StepInfo {
+ public:
+  /// `launch` is empty unless the command launches a kernel.
+  StepInfo(Span<const Word> description, Span<const Word> launch) {
+    const auto keep = [this](const Info& info) { kept_.push_back(info.shared_from_this()); };
+    Described(description).for_each_info(keep);
+    if (!launch.empty()) DescribedLaunch(launch).for_each_info(keep);
+    words_.reserve(2 + description.size() + launch.size());
+    for (const Span<const Word> part : {description, launch}) {
+      words_.push_back(part.size());
+      words_.insert(words_.end(), part.begin(), part.end());
     }
   }
-  return from_driver(command.enqueue(call), name_of(command.op));
-}
 
-inline cl_int submit(const AnyCommand& command, const Call& call) { return route(command, call); }
-CLVIZ_ALWAYS_INLINE cl_int submit(const NDRange& command, const Call& call) { return route(command, call); }
+  const Word* description() const { return words_.data() + 1; }
+  const Word* launch() const {
+    const Word* length = description() + words_[0];
+    return *length != 0 ? length + 1 : nullptr;
+  }
 
-/// Enqueues a command and records it. Returns the driver's code and throws nothing.
-template <class Command>
-cl_int submit(const Command& command, const Call& call) {
-  return submit(AnyCommand(command), call);
-}
+ private:
+  std::vector<Word> words_;
+  std::vector<std::shared_ptr<const Info>> kept_;
+};
 
-/// The same for a map, whose last operand is where its pointer goes.
-template <class Map>
-void* submit_map(Map command, const Call& call, cl_int* error_out) {
-  void* mapped = nullptr;
-  command.mapped = &mapped;
-  const cl_int error = submit(command, call);
-  if (error_out != nullptr) *error_out = error;
-  return error == CL_SUCCESS ? mapped : nullptr;
-}
+struct ReplayInfo : Info {
+  std::vector<std::shared_ptr<const StepInfo>> steps;
+  std::shared_ptr<const Dag> dag;  ///< Its nodes are indexes into `steps`.
+};
 
 }  // namespace detail
 CLVIZ_END_NAMESPACE
-
-#ifdef CLVIZ_INTERCEPTS
-
-#define CLVIZ_EVENTS cl_uint wait_count, const cl_event *wait_list, cl_event *event
-#define CLVIZ_CALL(blocking) \
-  { queue, wait_count, wait_list, event, blocking }
-#define CLVIZ_SUBMIT(blocking, ...) clviz::detail::submit(clviz::detail::__VA_ARGS__, CLVIZ_CALL(blocking))
-
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the headers' names vary with their version
-CLVIZ_HOOK cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
-                                         const size_t* offset, const size_t* global, const size_t* local,
-                                         CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, NDRange{kernel, dimensions, offset, global, local});
-}
-
-CLVIZ_HOOK cl_int clEnqueueTask(cl_command_queue queue, cl_kernel kernel, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, Task{kernel});
-}
-
-CLVIZ_HOOK cl_int clEnqueueNativeKernel(cl_command_queue queue, void (*function)(void*), void* arguments, size_t size,
-                                        cl_uint count, const cl_mem* objects, const void** locations, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, NativeKernel{function, arguments, size, count, objects, locations});
-}
-
-CLVIZ_HOOK cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset,
-                                      size_t size, void* host, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(blocking, ReadBuffer{buffer, offset, size, host});
-}
-
-CLVIZ_HOOK cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset,
-                                       size_t size, const void* host, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(blocking, WriteBuffer{buffer, offset, size, host});
-}
-
-CLVIZ_HOOK cl_int clEnqueueCopyBuffer(cl_command_queue queue, cl_mem source, cl_mem target, size_t source_offset,
-                                      size_t target_offset, size_t size, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, CopyBuffer{source, target, source_offset, target_offset, size});
-}
-
-CLVIZ_HOOK cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void* pattern, size_t pattern_size,
-                                      size_t offset, size_t size, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, FillBuffer{buffer, pattern, pattern_size, offset, size});
-}
-
-CLVIZ_HOOK void* clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, cl_map_flags flags,
-                                    size_t offset, size_t size, CLVIZ_EVENTS, cl_int* error) {
-  return submit_map(clviz::detail::MapBuffer{buffer, flags, offset, size}, CLVIZ_CALL(blocking), error);
-}
-
-CLVIZ_HOOK cl_int clEnqueueReadBufferRect(cl_command_queue queue, cl_mem buffer, cl_bool blocking, const size_t* origin,
-                                          const size_t* host_origin, const size_t* region, size_t row, size_t slice,
-                                          size_t host_row, size_t host_slice, void* host, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(blocking,
-                      ReadRect{buffer, {origin, row, slice}, {host_origin, host_row, host_slice}, region, host});
-}
-
-CLVIZ_HOOK cl_int clEnqueueWriteBufferRect(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
-                                           const size_t* origin, const size_t* host_origin, const size_t* region,
-                                           size_t row, size_t slice, size_t host_row, size_t host_slice,
-                                           const void* host, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(blocking,
-                      WriteRect{buffer, {origin, row, slice}, {host_origin, host_row, host_slice}, region, host});
-}
-
-CLVIZ_HOOK cl_int clEnqueueCopyBufferRect(cl_command_queue queue, cl_mem source, cl_mem target,
-                                          const size_t* source_origin, const size_t* target_origin,
-                                          const size_t* region, size_t source_row, size_t source_slice,
-                                          size_t target_row, size_t target_slice, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, CopyRect{source,
-                                         target,
-                                         {source_origin, source_row, source_slice},
-                                         {target_origin, target_row, target_slice},
-                                         region});
-}
-
-CLVIZ_HOOK cl_int clEnqueueReadImage(cl_command_queue queue, cl_mem image, cl_bool blocking, const size_t* origin,
-                                     const size_t* region, size_t row, size_t slice, void* host, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(blocking, ReadImage{image, origin, region, row, slice, host});
-}
-
-CLVIZ_HOOK cl_int clEnqueueWriteImage(cl_command_queue queue, cl_mem image, cl_bool blocking, const size_t* origin,
-                                      const size_t* region, size_t row, size_t slice, const void* host, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(blocking, WriteImage{image, origin, region, row, slice, host});
-}
-
-CLVIZ_HOOK cl_int clEnqueueCopyImage(cl_command_queue queue, cl_mem source, cl_mem target, const size_t* source_origin,
-                                     const size_t* target_origin, const size_t* region, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, CopyImage{source, target, source_origin, target_origin, region});
-}
-
-CLVIZ_HOOK cl_int clEnqueueFillImage(cl_command_queue queue, cl_mem image, const void* color, const size_t* origin,
-                                     const size_t* region, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, FillImage{image, color, origin, region});
-}
-
-CLVIZ_HOOK cl_int clEnqueueCopyImageToBuffer(cl_command_queue queue, cl_mem image, cl_mem buffer, const size_t* origin,
-                                             const size_t* region, size_t offset, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, ImageToBuffer{image, buffer, origin, region, offset});
-}
-
-CLVIZ_HOOK cl_int clEnqueueCopyBufferToImage(cl_command_queue queue, cl_mem buffer, cl_mem image, size_t offset,
-                                             const size_t* origin, const size_t* region, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, BufferToImage{buffer, image, offset, origin, region});
-}
-
-CLVIZ_HOOK void* clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_bool blocking, cl_map_flags flags,
-                                   const size_t* origin, const size_t* region, size_t* row, size_t* slice, CLVIZ_EVENTS,
-                                   cl_int* error) {
-  return submit_map(clviz::detail::MapImage{image, flags, origin, region, row, slice}, CLVIZ_CALL(blocking), error);
-}
-
-CLVIZ_HOOK cl_int clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem object, void* mapped, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, Unmap{object, mapped});
-}
-
-CLVIZ_HOOK cl_int clEnqueueMigrateMemObjects(cl_command_queue queue, cl_uint count, const cl_mem* objects,
-                                             cl_mem_migration_flags flags, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, Migrate{count, objects, flags});
-}
-
-CLVIZ_HOOK cl_int clEnqueueAcquireGLObjects(cl_command_queue queue, cl_uint count, const cl_mem* objects,
-                                            CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, AcquireGl{count, objects});
-}
-
-CLVIZ_HOOK cl_int clEnqueueReleaseGLObjects(cl_command_queue queue, cl_uint count, const cl_mem* objects,
-                                            CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, ReleaseGl{count, objects});
-}
-
-// Loaders export these two, so programs link to them as well as look them up.
-CLVIZ_HOOK cl_int clEnqueueAcquireEGLObjectsKHR(cl_command_queue queue, cl_uint count, const cl_mem* objects,
-                                                CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, AcquireEgl{count, objects});
-}
-
-CLVIZ_HOOK cl_int clEnqueueReleaseEGLObjectsKHR(cl_command_queue queue, cl_uint count, const cl_mem* objects,
-                                                CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, ReleaseEgl{count, objects});
-}
-
-CLVIZ_HOOK cl_int clEnqueueSVMFree(cl_command_queue queue, cl_uint count, void** pointers,
-                                   void (*free)(cl_command_queue, cl_uint, void**, void*), void* user_data,
-                                   CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, SvmFree{count, pointers, free, user_data});
-}
-
-CLVIZ_HOOK cl_int clEnqueueSVMMemcpy(cl_command_queue queue, cl_bool blocking, void* target, const void* source,
-                                     size_t size, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(blocking, SvmCopy{target, source, size});
-}
-
-CLVIZ_HOOK cl_int clEnqueueSVMMemFill(cl_command_queue queue, void* target, const void* pattern, size_t pattern_size,
-                                      size_t size, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, SvmFill{target, pattern, pattern_size, size});
-}
-
-CLVIZ_HOOK cl_int clEnqueueSVMMap(cl_command_queue queue, cl_bool blocking, cl_map_flags flags, void* pointer,
-                                  size_t size, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(blocking, SvmMap{flags, pointer, size});
-}
-
-CLVIZ_HOOK cl_int clEnqueueSVMUnmap(cl_command_queue queue, void* pointer, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, SvmUnmap{pointer});
-}
-
-CLVIZ_HOOK cl_int clEnqueueSVMMigrateMem(cl_command_queue queue, cl_uint count, const void** pointers,
-                                         const size_t* sizes, cl_mem_migration_flags flags, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, SvmMigrate{count, pointers, sizes, flags});
-}
-
-CLVIZ_HOOK cl_int clEnqueueMarkerWithWaitList(cl_command_queue queue, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, Marker{});
-}
-
-CLVIZ_HOOK cl_int clEnqueueBarrierWithWaitList(cl_command_queue queue, CLVIZ_EVENTS) {
-  return CLVIZ_SUBMIT(CL_FALSE, Barrier{});
-}
-
-CLVIZ_HOOK cl_int clEnqueueMarker(cl_command_queue queue, cl_event* event) {
-  return submit(clviz::detail::Sync<clviz::detail::Op::marker_1_1>{}, {queue, 0, nullptr, event});
-}
-
-CLVIZ_HOOK cl_int clEnqueueBarrier(cl_command_queue queue) {
-  return submit(clviz::detail::Sync<clviz::detail::Op::barrier_1_1>{}, {queue});
-}
-
-CLVIZ_HOOK cl_int clEnqueueWaitForEvents(cl_command_queue queue, cl_uint count, const cl_event* events) {
-  return submit(clviz::detail::Sync<clviz::detail::Op::barrier_on_events>{}, {queue, count, events});
-}
-
-CLVIZ_HOOK cl_int clFinish(cl_command_queue queue) { return clviz::detail::finish(queue); }
-
-CLVIZ_HOOK cl_int clWaitForEvents(cl_uint count, const cl_event* events) {
-  return clviz::detail::wait_for_events(count, events);
-}
-
-CLVIZ_HOOK cl_int clGetEventInfo(cl_event event, cl_event_info name, size_t size, void* value, size_t* size_out) {
-  return clviz::detail::query_event(event, name, size, value, size_out);
-}
-
-CLVIZ_HOOK cl_int clSetEventCallback(cl_event event, cl_int status, clviz::detail::EventCallback callback, void* data) {
-  return clviz::detail::set_event_callback(event, status, callback, data);
-}
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
-
-#undef CLVIZ_SUBMIT
-#undef CLVIZ_CALL
-#undef CLVIZ_EVENTS
-
-#endif
-// Extension lookup, which hands out entry points that record.
-
-#include <string_view>
+// The numbers of cl_khr_command_buffer and its mutable dispatch, which the application's headers may not declare.
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
-/// The C entry point of a command whose operands are the call's, in order.
-template <class Command, class... Operands>
-cl_int CL_API_CALL enqueue_entry(cl_command_queue queue, Operands... operands, cl_uint wait_count,
-                                 const cl_event* wait_list, cl_event* event) {
-  return submit(Command{operands...}, {queue, wait_count, wait_list, event});
-}
+namespace khr {
 
-inline cl_int CL_API_CALL usm_copy_entry(cl_command_queue queue, cl_bool blocking, void* target, const void* source,
-                                         size_t size, cl_uint wait_count, const cl_event* wait_list, cl_event* event) {
-  return submit(UsmCopy{target, source, size}, {queue, wait_count, wait_list, event, blocking});
-}
+constexpr cl_uint version(cl_uint major, cl_uint minor, cl_uint patch) { return major << 22U | minor << 12U | patch; }
 
-inline cl_int CL_API_CALL usm_argument_entry(cl_kernel kernel, cl_uint index, const void* pointer) {
-  return set_pointer_argument(kernel, index, ArgumentKind::usm, pointer);
-}
+/// From here on, every recording call takes properties after the queue.
+inline constexpr cl_uint version_with_properties = version(0, 9, 5);
+inline constexpr cl_uint version_with_svm = version(0, 9, 4);
+/// From here on, a buffer can be enqueued while it is pending without asking for that.
+inline constexpr cl_uint version_without_pending = version(0, 9, 8);
 
-template <class Function>
-void* address_of(Function* function) {
-  return reinterpret_cast<void*>(function);
-}
+inline constexpr cl_int invalid_command_buffer = -1138;
+inline constexpr cl_int invalid_sync_point_wait_list = -1139;
+inline constexpr cl_int invalid_mutable_command = -1141;
 
-template <class Command, class... Operands>
-void* enqueue_address() {
-  const EnqueueFunction<Operands...> function = enqueue_entry<Command, Operands...>;
-  return address_of(function);
-}
+inline constexpr cl_uint device_extensions_with_version = 0x1060;
+inline constexpr cl_uint platform_extensions_with_version = 0x0907;
+inline constexpr cl_uint device_capabilities = 0x12A9;
+inline constexpr cl_uint device_required_queue_properties = 0x12AA;
+inline constexpr cl_uint device_supported_queue_properties = 0x129A;
+inline constexpr cl_uint device_mutable_capabilities = 0x12B0;
 
-inline bool starts_with(std::string_view text, std::string_view prefix) {
-  return text.substr(0, prefix.size()) == prefix;
-}
+inline constexpr cl_ulong can_printf = 1, can_enqueue_on_device = 2, can_run_simultaneously = 4,
+                          can_run_out_of_order = 8;
 
-/// What to give the application in place of the driver's entry point `real`.
-CLVIZ_COLD inline void* recording_entry(const char* function, void* real) {
-  if (real == nullptr) return nullptr;
-  const std::string_view name = function;
-  if (name == name_of(Op::acquire_egl)) return enqueue_address<AcquireEgl, cl_uint, const cl_mem*>();
-  if (name == name_of(Op::release_egl)) return enqueue_address<ReleaseEgl, cl_uint, const cl_mem*>();
-  if (name == name_of(Op::acquire_gl)) return enqueue_address<AcquireGl, cl_uint, const cl_mem*>();
-  if (name == name_of(Op::release_gl)) return enqueue_address<ReleaseGl, cl_uint, const cl_mem*>();
-  if (name == name_of(Op::usm_copy)) return address_of(usm_copy_entry);
-  if (name == name_of(Op::usm_fill)) return enqueue_address<UsmFill, void*, const void*, size_t, size_t>();
-  if (name == name_of(Op::usm_set)) return enqueue_address<UsmSet, void*, cl_int, size_t>();
-  if (name == name_of(Op::usm_migrate))
-    return enqueue_address<UsmMigrate, const void*, size_t, cl_mem_migration_flags>();
-  if (name == name_of(Op::usm_advise)) return enqueue_address<UsmAdvise, const void*, size_t, cl_uint>();
-  if (name == "clSetKernelArgMemPointerINTEL") return address_of(usm_argument_entry);
-  if (starts_with(name, "clEnqueue") || starts_with(name, "clSetKernelArg") ||
-      starts_with(name, "clCreateCommandQueue")) {
-    the<Gaps>().add("The program looked up ", function, ", whose calls are not seen.");
+inline constexpr cl_ulong buffer_flags = 0x1293;
+inline constexpr cl_ulong simultaneous_use = 1, is_mutable = 2;
+inline constexpr cl_ulong buffer_asserts = 0x12B7, command_asserts = 0x12B8, no_additional_groups = 1;
+inline constexpr cl_ulong updatable_fields = 0x12B1;
+inline constexpr cl_ulong field_offset = 1, field_global = 2, field_local = 4, field_arguments = 8,
+                          field_exec_info = 16;
+inline constexpr cl_ulong every_field = 31;
+
+enum BufferInfo : cl_uint { queues = 0x1294, queue_count, reference_count, state, properties, context };
+enum class State : cl_uint { recording, executable, finalized };
+
+struct NameVersion {
+  cl_uint version;
+  char name[64];
+};
+
+/// The recording call for a command, or null if the extension has none.
+constexpr const char* call_for(Op op) {
+  switch (op) {
+    case Op::nd_range: return "clCommandNDRangeKernelKHR";
+    case Op::barrier: return "clCommandBarrierWithWaitListKHR";
+    case Op::copy_buffer: return "clCommandCopyBufferKHR";
+    case Op::copy_rect: return "clCommandCopyBufferRectKHR";
+    case Op::fill_buffer: return "clCommandFillBufferKHR";
+    case Op::copy_image: return "clCommandCopyImageKHR";
+    case Op::fill_image: return "clCommandFillImageKHR";
+    case Op::image_to_buffer: return "clCommandCopyImageToBufferKHR";
+    case Op::buffer_to_image: return "clCommandCopyBufferToImageKHR";
+    case Op::svm_copy: return "clCommandSVMMemcpyKHR";
+    case Op::svm_fill: return "clCommandSVMMemFillKHR";
+    default: return nullptr;
   }
-  return real;
 }
+
+}  // namespace khr
 
 }  // namespace detail
-
-/// `clGetExtensionFunctionAddressForPlatform` for programs without interception: USM and EGL calls made through the
-/// result are recorded.
-inline void* extension_function(cl_platform_id platform, const char* name) {
-  return detail::recording_entry(name, detail::driver().clGetExtensionFunctionAddressForPlatform(platform, name));
-}
-
 CLVIZ_END_NAMESPACE
-
-#ifdef CLVIZ_INTERCEPTS
-
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the headers' names vary with their version
-CLVIZ_HOOK void* clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char* name) {
-  using namespace clviz::detail;
-  if (name == nullptr || !starts_with(name, registry_prefix)) return clviz::extension_function(platform, name);
-  if (std::string_view(name) == registry_name) return &module_registry();
-  the<Gaps>().add("Part of the program has another version or configuration of clviz, and its calls may be missing.");
-  return nullptr;
-}
-
-CLVIZ_HOOK void* clGetExtensionFunctionAddress(const char* name) {
-  return clviz::detail::recording_entry(name, clviz::detail::driver().clGetExtensionFunctionAddress(name));
-}
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
-
-#endif
-// The intercepted calls that create, release and set up objects.
-
-#ifdef CLVIZ_INTERCEPTS
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
-inline void track(cl_command_queue queue) { the<QueueTable>().add(queue); }
-inline void track(cl_mem memory) { the<MemoryTable>().add(memory, true); }
-inline void track(cl_sampler sampler) { the<MemoryTable>().add(sampler); }
-inline void track(cl_kernel kernel) { the<KernelTable>().add(kernel); }
-inline void track(cl_event user_event) { the<UserEvents>().created(user_event); }
+using Storable = std::variant<NDRange, Barrier, Marker, CopyBuffer, CopyRect, FillBuffer, CopyImage, FillImage,
+                              ImageToBuffer, BufferToImage, SvmCopy, SvmFill, UsmCopy, UsmFill, ReadBuffer, WriteBuffer,
+                              ReadRect, WriteRect, ReadImage, WriteImage>;
 
-template <class Handle>
-CLVIZ_COLD Handle created(Handle handle) {
-  if (handle != nullptr) keep_books([&] { track(handle); });
-  return handle;
+inline Op op_of(const Storable& command) {
+  return std::visit([](const auto& one) { return one.op; }, command);
 }
 
-}  // namespace detail
-CLVIZ_END_NAMESPACE
+/// A reference to an OpenCL object that never throws and is not seen as the application's.
+using Reference = std::shared_ptr<const void>;
 
-#define CLVIZ_CREATE(call) clviz::detail::created(clviz::detail::driver().call)
-
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the headers' names vary with their version
-CLVIZ_HOOK cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id device,
-                                                 cl_command_queue_properties properties, cl_int* error) {
-  return CLVIZ_CREATE(clCreateCommandQueue(context, device, properties, error));
+inline Reference retain(cl_mem memory) {
+  clRetainMemObject(memory);
+  return {memory, clReleaseMemObject};
 }
 
-CLVIZ_HOOK cl_command_queue clCreateCommandQueueWithProperties(cl_context context, cl_device_id device,
-                                                               const cl_ulong* properties, cl_int* error) {
-  return CLVIZ_CREATE(clCreateCommandQueueWithProperties(context, device, properties, error));
+inline Reference retain(cl_sampler sampler) {
+  clRetainSampler(sampler);
+  return {sampler, clReleaseSampler};
 }
 
-CLVIZ_HOOK cl_int clRetainCommandQueue(cl_command_queue queue) {
-  using namespace clviz::detail;
-  if (QueueState* state = the<QueueTable>().find(queue)) ++state->owners;
-  return driver().clRetainCommandQueue(queue);
-}
+/// The kernel of a launch. It has a kernel object of its own, which freezes the arguments on any driver.
+struct FrozenKernel {
+  std::shared_ptr<_cl_kernel> own;
+  cl::Kernel original;
+  std::shared_ptr<const KernelInfo> info;
+  Arguments arguments;
+  bool has_local = false;  ///< Whether the local size was given rather than required by the kernel.
 
-CLVIZ_HOOK cl_int clReleaseCommandQueue(cl_command_queue queue) {
-  using namespace clviz::detail;
-  if (QueueState* state = the<QueueTable>().find(queue)) the<QueueTable>().drop_owner(*state);
-  return driver().clReleaseCommandQueue(queue);
-}
+  std::vector<cl_ulong> properties;
+  cl_ulong updatable = khr::every_field;
 
-CLVIZ_HOOK cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host, cl_int* error) {
-  return CLVIZ_CREATE(clCreateBuffer(context, flags, size, host, error));
-}
-
-CLVIZ_HOOK cl_mem clCreateBufferWithProperties(cl_context context, const cl_ulong* properties, cl_mem_flags flags,
-                                               size_t size, void* host, cl_int* error) {
-  return CLVIZ_CREATE(clCreateBufferWithProperties(context, properties, flags, size, host, error));
-}
-
-CLVIZ_HOOK cl_mem clCreateSubBuffer(cl_mem parent, cl_mem_flags flags, cl_buffer_create_type type, const void* region,
-                                    cl_int* error) {
-  return CLVIZ_CREATE(clCreateSubBuffer(parent, flags, type, region, error));
-}
-
-CLVIZ_HOOK cl_mem clCreateImage(cl_context context, cl_mem_flags flags, const cl_image_format* format,
-                                const cl_image_desc* shape, void* host, cl_int* error) {
-  return CLVIZ_CREATE(clCreateImage(context, flags, format, shape, host, error));
-}
-
-CLVIZ_HOOK cl_mem clCreateImageWithProperties(cl_context context, const cl_ulong* properties, cl_mem_flags flags,
-                                              const cl_image_format* format, const cl_image_desc* shape, void* host,
-                                              cl_int* error) {
-  return CLVIZ_CREATE(clCreateImageWithProperties(context, properties, flags, format, shape, host, error));
-}
-
-CLVIZ_HOOK cl_mem clCreateImage2D(cl_context context, cl_mem_flags flags, const cl_image_format* format, size_t width,
-                                  size_t height, size_t row, void* host, cl_int* error) {
-  return CLVIZ_CREATE(clCreateImage2D(context, flags, format, width, height, row, host, error));
-}
-
-CLVIZ_HOOK cl_mem clCreateImage3D(cl_context context, cl_mem_flags flags, const cl_image_format* format, size_t width,
-                                  size_t height, size_t depth, size_t row, size_t slice, void* host, cl_int* error) {
-  return CLVIZ_CREATE(clCreateImage3D(context, flags, format, width, height, depth, row, slice, host, error));
-}
-
-CLVIZ_HOOK cl_mem clCreatePipe(cl_context context, cl_mem_flags flags, cl_uint packet_size, cl_uint packets,
-                               const intptr_t* properties, cl_int* error) {
-  return CLVIZ_CREATE(clCreatePipe(context, flags, packet_size, packets, properties, error));
-}
-
-CLVIZ_HOOK cl_mem clCreateFromGLBuffer(cl_context context, cl_mem_flags flags, cl_GLuint buffer, cl_int* error) {
-  return CLVIZ_CREATE(clCreateFromGLBuffer(context, flags, buffer, error));
-}
-
-CLVIZ_HOOK cl_mem clCreateFromGLTexture(cl_context context, cl_mem_flags flags, cl_GLenum target, cl_GLint level,
-                                        cl_GLuint texture, cl_int* error) {
-  return CLVIZ_CREATE(clCreateFromGLTexture(context, flags, target, level, texture, error));
-}
-
-CLVIZ_HOOK cl_mem clCreateFromGLRenderbuffer(cl_context context, cl_mem_flags flags, cl_GLuint buffer, cl_int* error) {
-  return CLVIZ_CREATE(clCreateFromGLRenderbuffer(context, flags, buffer, error));
-}
-
-CLVIZ_HOOK cl_sampler clCreateSampler(cl_context context, cl_bool normalized, cl_addressing_mode addressing,
-                                      cl_filter_mode filter, cl_int* error) {
-  return CLVIZ_CREATE(clCreateSampler(context, normalized, addressing, filter, error));
-}
-
-CLVIZ_HOOK cl_sampler clCreateSamplerWithProperties(cl_context context, const cl_ulong* properties, cl_int* error) {
-  return CLVIZ_CREATE(clCreateSamplerWithProperties(context, properties, error));
-}
-
-CLVIZ_HOOK cl_int clReleaseSampler(cl_sampler sampler) {
-  using namespace clviz::detail;
-  MemoryTable& objects = the<MemoryTable>();
-  if (objects.find(sampler) != nullptr && info<cl_uint>(clGetSamplerInfo, sampler, CL_SAMPLER_REFERENCE_COUNT) == 1) {
-    objects.remove(sampler);
+  /// Brings the kernel object from the arguments `held` to these.
+  cl_int bind(const Arguments& held) const {
+    for (cl_uint index = 0; index < arguments.size(); ++index) {
+      const Arguments::Slot& slot = arguments[index];
+      if (slot.head == held[index].head && slot.bits == held[index].bits && !slot.is_wide()) continue;
+      if (const cl_int error = bind(index, slot)) return error;
+    }
+    for (const auto& [name, value] : arguments.exec_infos) {
+      const cl_int error =
+          driver().clSetKernelExecInfo(own.get(), name, value.size(), value.empty() ? nullptr : value.data());
+      if (error != CL_SUCCESS) return fail_in_driver(error, "clSetKernelExecInfo");
+    }
+    return CL_SUCCESS;
   }
-  return driver().clReleaseSampler(sampler);
-}
 
-CLVIZ_HOOK cl_event clCreateUserEvent(cl_context context, cl_int* error) {
-  return CLVIZ_CREATE(clCreateUserEvent(context, error));
-}
-
-CLVIZ_HOOK cl_kernel clCreateKernel(cl_program program, const char* name, cl_int* error) {
-  return CLVIZ_CREATE(clCreateKernel(program, name, error));
-}
-
-CLVIZ_HOOK cl_int clCreateKernelsInProgram(cl_program program, cl_uint room, cl_kernel* kernels, cl_uint* count_out) {
-  cl_uint own_count = 0;
-  cl_uint* count = count_out != nullptr ? count_out : &own_count;
-  const cl_int error = clviz::detail::driver().clCreateKernelsInProgram(program, room, kernels, count);
-  for (cl_uint index = 0; error == CL_SUCCESS && kernels != nullptr && index < *count; ++index) {
-    clviz::detail::created(kernels[index]);
+ private:
+  cl_int bind(cl_uint index, const Arguments::Slot& slot) const {
+    if (slot.kind() == ArgumentKind::unset) return CL_SUCCESS;
+    if (slot.kind() == ArgumentKind::svm || slot.kind() == ArgumentKind::usm) {
+      return pass_pointer_argument(own.get(), index, slot.kind(), from_word<const void>(slot.bits));
+    }
+    const Word* value = slot.kind() == ArgumentKind::bytes ? arguments.value(index) : nullptr;
+    return from_driver(driver().clSetKernelArg(own.get(), index, slot.size(), value), "clSetKernelArg");
   }
-  return error;
-}
+};
 
-CLVIZ_HOOK cl_kernel clCloneKernel(cl_kernel original, cl_int* error) {
-  using namespace clviz::detail;
-  cl_kernel clone = driver().clCloneKernel(original, error);
-  if (clone != nullptr) keep_books([&] { the<KernelTable>().add(clone, original); });
-  return clone;
-}
+/// Where a command was recorded.
+struct Provenance {
+  Site site;
+  std::shared_ptr<const ScopeInfo> scope;
+  Index queue = 0;
+};
 
-CLVIZ_HOOK cl_int clRetainKernel(cl_kernel kernel) {
-  using namespace clviz::detail;
-  the<KernelTable>().add_owner(kernel);
-  return driver().clRetainKernel(kernel);
-}
-
-CLVIZ_HOOK cl_int clReleaseKernel(cl_kernel kernel) {
-  using namespace clviz::detail;
-  the<KernelTable>().drop_owner(kernel);
-  return driver().clReleaseKernel(kernel);
-}
-
-CLVIZ_HOOK cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void* value) {
-  return clviz::detail::set_argument(kernel, index, size, value);
-}
-
-CLVIZ_HOOK cl_int clSetKernelArgSVMPointer(cl_kernel kernel, cl_uint index, const void* pointer) {
-  return set_pointer_argument(kernel, index, clviz::detail::ArgumentKind::svm, pointer);
-}
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
-
-#undef CLVIZ_CREATE
-
-#endif
-
-#include <string>
-#include <type_traits>
-#include <utility>
-
-CLVIZ_BEGIN_NAMESPACE
-
-/// A `cl::Kernel` whose arguments are seen without interception.
-class Kernel : public cl::Kernel {
+/// It never changes: an update makes a new one, around the same kernel object.
+class Step {
  public:
-  Kernel() = default;
-  Kernel(const cl::Program& program, const char* name, cl_int* error = nullptr) : cl::Kernel(program, name, error) {
-    if (object_ != nullptr && is_only_witness()) detail::the<detail::KernelTable>().add(object_);
+  /// `command` has passed its checks, and a launch names the kernel's own object.
+  Step(const Storable& command, FrozenKernel kernel, Provenance source)
+      : command_(command), kernel_(std::move(kernel)), source_(std::move(source)) {
+    std::visit([this](auto& one) { one.operands(*this); }, command_);
+    for (std::size_t index = 0; index < kernel_.arguments.size(); ++index) {
+      const Arguments::Slot& slot = kernel_.arguments[index];
+      void* const handle = from_word<void>(slot.bits);
+      if (const MemoryEntry* entry = slot.may_be_handle() ? the<MemoryTable>().find(handle) : nullptr) {
+        const bool is_sampler = entry->info->type == MemoryInfo::sampler;
+        references_.push_back(is_sampler ? retain(static_cast<cl_sampler>(handle))
+                                         : retain(static_cast<cl_mem>(handle)));
+      }
+    }
   }
-  Kernel(const cl::Program& program, const std::string& name, cl_int* error = nullptr)
-      : Kernel(program, name.c_str(), error) {}
-  explicit Kernel(const cl_kernel& kernel, bool retain = false) : cl::Kernel(kernel, retain) { hold(); }
-  Kernel(cl::Kernel kernel) : cl::Kernel(std::move(kernel)) { hold(); }
-  Kernel(const Kernel& other) : cl::Kernel(other) { hold(); }
-  Kernel(Kernel&& other) noexcept = default;
-  Kernel& operator=(Kernel other) noexcept {
-    std::swap(object_, other.object_);
-    return *this;
-  }
-  Kernel& operator=(const cl_kernel& kernel) { return *this = Kernel(kernel); }
-  ~Kernel() {
-    if (object_ != nullptr && is_only_witness()) detail::the<detail::KernelTable>().drop_owner(object_);
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+  ~Step() = default;
+
+  const Storable& command() const { return command_; }
+  const FrozenKernel& kernel() const { return kernel_; }
+  const Provenance& source() const { return source_; }
+  const NDRange* launch() const { return std::get_if<NDRange>(&command_); }
+  bool only_orders() const {
+    return std::holds_alternative<Barrier>(command_) || std::holds_alternative<Marker>(command_);
   }
 
-  cl_int setArg(cl_uint index, cl::size_type size, const void* value) {
-    return detail::raise_as(detail::set_argument(object_, index, size, value), "clSetKernelArg");
+  CLVIZ_ALWAYS_INLINE cl_int enqueue(const Call& call) const {
+    if (const NDRange* kernel = launch()) return kernel->enqueue(call);
+    return std::visit([&](const auto& one) { return one.enqueue(call); }, command_);
   }
 
-  template <class T, std::enable_if_t<!std::is_pointer_v<T>, int> = 0>
-  cl_int setArg(cl_uint index, const T& value) {
-    using Handler = cl::detail::KernelArgumentHandler<T>;
-    const cl_int error = setArg(index, Handler::size(value), Handler::ptr(value));
-    if constexpr (std::is_base_of_v<cl::Memory, T>) {
-      if (error == CL_SUCCESS && value() != nullptr) detail::the<detail::MemoryTable>().info_of(value());
-    } else if constexpr (std::is_same_v<cl::Sampler, T>) {
-      auto& objects = detail::the<detail::MemoryTable>();
-      if (error == CL_SUCCESS && objects.find(value()) == nullptr) objects.add(value());
+  /// Made when first asked for, under the buffer's lock.
+  const std::shared_ptr<const StepInfo>& info() const {
+    if (info_ != nullptr) return info_;
+    Description description(header_of(op_of(command_), source_.site, source_.scope.get(), 0));
+    std::visit([&](const auto& one) { one.describe(description); }, command_);
+    LaunchWords words;
+    if (launch() != nullptr) describe_launch(words, *kernel_.info, kernel_.arguments);
+    return info_ = std::make_shared<StepInfo>(description.words(), Span<const Word>{words.begin(), words.size()});
+  }
+
+  // For `operands`.
+  void object(cl_mem memory) { references_.push_back(retain(memory)); }
+  void sizes(const size_t*& values, size_t count = 3) {
+    if (values == nullptr) return;
+    auto& copy = sizes_.at(sizes_used_++);
+    std::copy_n(values, count, copy.begin());
+    values = copy.data();
+  }
+  void bytes(const void*& data, size_t size) {
+    bytes_.resize(words_for(size));
+    data = std::memcpy(bytes_.data(), data, size);
+  }
+
+ private:
+  Storable command_;
+  std::array<std::array<size_t, 3>, 3> sizes_{};
+  std::size_t sizes_used_ = 0;
+  std::vector<Word> bytes_;
+  // Before the kernel, which some drivers expect to be released first.
+  std::vector<Reference> references_;
+  FrozenKernel kernel_;
+  Provenance source_;
+  mutable std::shared_ptr<const StepInfo> info_;
+};
+
+using Steps = std::vector<std::unique_ptr<const Step>>;
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// The least calls and events that keep a buffer's order on one kind of queue.
+struct Plan {
+  struct Item {
+    Index step;  ///< `no_index` for a join, which saves many commands from each waiting for many.
+    Index first_wait = 0;
+    Index wait_count = 0;
+    bool is_awaited = false;
+  };
+
+  std::vector<Item> items;
+  std::vector<Index> waits;  ///< Indexes of items.
+  std::vector<Index> last;   ///< The items that nothing waits for.
+
+  /// Submission order is enough, so barriers and markers vanish.
+  static Plan in_order(const Steps& steps) {
+    Plan plan;
+    for (Index step = 0; step < steps.size(); ++step) {
+      if (!steps[step]->only_orders()) plan.items.push_back({step});
+    }
+    return plan;
+  }
+
+  /// Uses no queue barrier, which would tie the replay to unrelated commands.
+  static Plan out_of_order(const Steps& steps, const Dag& recorded) {
+    Dag work;
+    for (Vertex vertex = 0; vertex < recorded.size(); ++vertex) {
+      for (const Link& link : recorded.links_to(vertex)) work.link(link.from, link.kind);
+      const bool does_nothing = recorded.is_junction(vertex) || steps[recorded.node(vertex)]->only_orders();
+      work.add(does_nothing ? no_index : recorded.node(vertex));
+    }
+    const Dag dag = reduce(dissolve_junctions(reduce(work).dag, 16)).dag;
+    Plan plan;
+    std::vector<Index> item_of(dag.size());
+    for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
+      if (dag.is_junction(vertex) && dag.links_to(vertex).empty()) continue;
+      item_of[vertex] = count_of(plan.items);
+      plan.items.push_back({dag.node(vertex), count_of(plan.waits), count_of(dag.links_to(vertex))});
+      for (const Link& link : dag.links_to(vertex)) {
+        plan.waits.push_back(item_of[link.from]);
+        plan.items[item_of[link.from]].is_awaited = true;
+      }
+    }
+    for (Index item = 0; item < plan.items.size(); ++item) {
+      if (!plan.items[item].is_awaited) plan.last.push_back(item);
+    }
+    return plan;
+  }
+};
+
+class Emulation {
+ public:
+  Emulation() = default;
+  Emulation(const Steps& steps, const Dag& dag, cl_context context)
+      : context_(context),
+        in_order_(Plan::in_order(steps)),
+        out_of_order_(Plan::out_of_order(steps, dag)),
+        events_(2 * out_of_order_.items.size()) {}
+
+  const Plan& plan(bool in_order) const { return in_order ? in_order_ : out_of_order_; }
+
+  /// Leaves the events of the first commands in `starts` if that is not null, unless the last command is the first.
+  cl_int replay(const Steps& steps, const Call& call, bool in_order, std::vector<cl_event>* starts) {
+    if (in_order_.items.empty()) return replay_nothing(call, in_order);
+    return in_order ? replay_in_order(steps, call, starts) : replay_out_of_order(steps, call, starts);
+  }
+
+ private:
+  cl_int replay_nothing(const Call& call, bool in_order) {
+    if (call.event == nullptr && (call.wait_count == 0 || !in_order)) return CL_SUCCESS;
+    return in_order ? Marker{}.enqueue(call) : join(call);
+  }
+
+  /// A command that only waits for its list. Not a marker: on PoCL that waits for all earlier commands as well.
+  cl_int join(const Call& call) {
+    const cl_int zero = 0;
+    if (scrap_ == nullptr) {
+      cl_int error = CL_SUCCESS;
+      cl_mem made = driver().clCreateBuffer(context_, CL_MEM_READ_WRITE, sizeof zero, nullptr, &error);
+      if (error != CL_SUCCESS) return error;
+      scrap_.reset(made, clReleaseMemObject);
+    }
+    return FillBuffer{scrap_.get(), &zero, sizeof zero, 0, sizeof zero}.enqueue(call);
+  }
+
+  cl_int replay_in_order(const Steps& steps, const Call& call, std::vector<cl_event>* starts) const {
+    const std::vector<Plan::Item>& items = in_order_.items;
+    if (items.size() == 1) return steps[items[0].step]->enqueue(call);
+    cl_event start = nullptr;
+    if (starts != nullptr) starts->reserve(1);
+    cl_int error = steps[items.front().step]->enqueue(
+        {call.queue, call.wait_count, call.wait_list, starts != nullptr ? &start : nullptr});
+    if (starts != nullptr && error == CL_SUCCESS) starts->push_back(start);
+    for (auto item = items.begin() + 1; error == CL_SUCCESS && item + 1 != items.end(); ++item) {
+      error = steps[item->step]->enqueue({call.queue});
+    }
+    return error != CL_SUCCESS ? error : steps[items.back().step]->enqueue({call.queue, 0, nullptr, call.event});
+  }
+
+  cl_int replay_out_of_order(const Steps& steps, const Call& call, std::vector<cl_event>* starts) {
+    const Plan& plan = out_of_order_;
+    const std::size_t count = plan.items.size();
+    if (starts != nullptr) starts->reserve(count);
+    // Taken, because a callback inside an enqueue may replay this buffer again.
+    std::vector<cl_event> events = std::move(events_);
+    events.resize(2 * count);
+    cl_event* const list = events.data() + count;
+
+    cl_int error = CL_SUCCESS;
+    std::size_t done = 0;
+    for (; done < count && error == CL_SUCCESS; ++done) {
+      const Plan::Item& item = plan.items[done];
+      events[done] = nullptr;
+      Call one{call.queue, item.wait_count, list, item.is_awaited || call.event != nullptr ? &events[done] : nullptr};
+      for (Index at = 0; at < item.wait_count; ++at) list[at] = events[plan.waits[item.first_wait + at]];
+      if (item.wait_count == 0) one = {call.queue, call.wait_count, call.wait_list, one.event};
+      error = item.step != no_index ? steps[item.step]->enqueue(one) : join(one);
+    }
+    if (error == CL_SUCCESS && call.event != nullptr && plan.last.size() == 1) {
+      *call.event = std::exchange(events[plan.last[0]], nullptr);
+    } else if (error == CL_SUCCESS && call.event != nullptr) {
+      for (std::size_t at = 0; at < plan.last.size(); ++at) list[at] = events[plan.last[at]];
+      error = join({call.queue, count_of(plan.last), list, call.event});
+    }
+
+    const auto release = driver().clReleaseEvent;
+    for (std::size_t at = 0; at < done; ++at) {
+      if (events[at] == nullptr) continue;
+      starts != nullptr&& plan.items[at].wait_count == 0 ? starts->push_back(events[at])
+                                                         : static_cast<void>(release(events[at]));
+    }
+    events_ = std::move(events);
+    return error;
+  }
+
+  cl_context context_ = nullptr;
+  std::shared_ptr<_cl_mem> scrap_;
+  Plan in_order_, out_of_order_;
+  std::vector<cl_event> events_;  ///< One for each item, and then room for a wait list.
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// What a device offers.
+struct NativeSupport {
+  cl_platform_id platform = nullptr;
+  cl_uint version = 0;  ///< Zero if it has no command buffers.
+  cl_ulong capabilities = 0;
+
+  explicit NativeSupport(const Target& target) : platform(target.limit<cl_platform_id>(CL_DEVICE_PLATFORM)) {
+    for (const auto& extension :
+         array_info<khr::NameVersion>(driver().clGetDeviceInfo, target.device, khr::device_extensions_with_version)) {
+      if (std::string_view(extension.name) == "cl_khr_command_buffer") version = extension.version;
+    }
+    if (version != 0) capabilities = target.limit<cl_ulong>(khr::device_capabilities);
+  }
+
+  bool has(Op op) const {
+    const bool is_svm = op == Op::svm_copy || op == Op::svm_fill;
+    return op == Op::marker || (khr::call_for(op) != nullptr && (!is_svm || version >= khr::version_with_svm));
+  }
+
+  template <class Result, class... Parameters>
+  auto function(const char* name) const {
+    Result(CL_API_CALL * found)(Parameters...) = unavailable;
+    detail::bind(found, driver().clGetExtensionFunctionAddressForPlatform(platform, name));
+    return found;
+  }
+};
+
+/// Stands in for a `Call`, so that a command records itself the way it enqueues itself.
+struct NativeCall {
+  const NativeSupport& support;
+  void* buffer;
+  Op op;
+  const std::vector<cl_uint>& waits;
+  cl_uint* point;
+
+  template <class Enqueue, class... Operands>
+  cl_int to(Enqueue /*unused*/, Operands... operands) const {
+    if (op == Op::nd_range || support.version >= khr::version_with_properties)
+      return with(static_cast<const cl_ulong*>(nullptr), operands...);
+    return with(operands...);
+  }
+
+ private:
+  template <class... Middle>
+  cl_int with(Middle... middle) const {
+    const auto record =
+        support.function<cl_int, void*, cl_command_queue, Middle..., cl_uint, const cl_uint*, cl_uint*, void*>(
+            khr::call_for(op));
+    return record(buffer, nullptr, middle..., count_of(waits), waits.empty() ? nullptr : waits.data(), point, nullptr);
+  }
+};
+
+class NativeBuffer {
+ public:
+  explicit operator bool() const { return handle_ != nullptr; }
+  void reset() { handle_.reset(); }
+
+  /// Records and finalizes `plan`. On failure there is no buffer.
+  cl_int build(const NativeSupport& support, cl_command_queue queue, const Steps& steps, const Plan& plan) {
+    handle_.reset();
+    // Older revisions refuse a buffer that is still pending, and some drivers think it is for a moment too long.
+    const cl_ulong simultaneous[] = {khr::buffer_flags, khr::simultaneous_use, 0};
+    const bool asks = (support.capabilities & khr::can_run_simultaneously) != 0;
+    cl_int error = CL_SUCCESS;
+    void* made = support.function<void*, cl_uint, const cl_command_queue*, const cl_ulong*, cl_int*>(
+        "clCreateCommandBufferKHR")(1, &queue, asks ? simultaneous : nullptr, &error);
+    if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateCommandBufferKHR");
+    const std::shared_ptr<void> buffer(made, support.function<cl_int, void*>("clReleaseCommandBufferKHR"));
+
+    std::vector<cl_uint> points(plan.items.size());
+    std::vector<cl_uint> waits;
+    for (std::size_t at = 0; at < plan.items.size(); ++at) {
+      const Plan::Item& item = plan.items[at];
+      waits.clear();
+      for (Index wait = 0; wait < item.wait_count; ++wait) waits.push_back(points[plan.waits[item.first_wait + wait]]);
+      const Storable command = item.step != no_index ? steps[item.step]->command() : Barrier{};
+      const NativeCall call{support, made, op_of(command), waits, &points[at]};
+      error = std::visit([&](const auto& one) { return record(one, call); }, command);
+      if (error != CL_SUCCESS) return fail_in_driver(error, name_of(call.op));
+    }
+    error = support.function<cl_int, void*>("clFinalizeCommandBufferKHR")(made);
+    if (error != CL_SUCCESS) return fail_in_driver(error, "clFinalizeCommandBufferKHR");
+    enqueue_ = support.function<cl_int, cl_uint, const cl_command_queue*, void*, cl_uint, const cl_event*, cl_event*>(
+        name_of(Op::replay));
+    handle_ = buffer;
+    return CL_SUCCESS;
+  }
+
+  cl_int replay(const Call& call) const {
+    return enqueue_(1, &call.queue, handle_.get(), call.wait_count, call.wait_list, call.event);
+  }
+
+ private:
+  template <class Command>
+  static cl_int record(const Command& command, const NativeCall& call) {
+    if constexpr (Command::op == Op::barrier) {
+      return call.to(nullptr);
+    } else if constexpr (Command::op == Op::svm_copy) {
+      return call.to(nullptr, command.target, command.source, command.size);
+    } else if constexpr (Command::op == Op::svm_fill) {
+      return call.to(nullptr, command.target, command.pattern, command.pattern_size, command.size);
+    } else if constexpr (khr::call_for(Command::op) != nullptr) {
+      return command.enqueue(call);
+    } else {
+      return CL_INVALID_OPERATION;
+    }
+  }
+
+  std::shared_ptr<void> handle_;
+  cl_int(CL_API_CALL* enqueue_)(cl_uint, const cl_command_queue*, void*, cl_uint, const cl_event*, cl_event*) = nullptr;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+
+enum class Backend {
+  automatic,  ///< Native where it is known to behave like the emulation and to be no slower.
+  native,     ///< The driver's own command buffers, or an error.
+  emulated,   ///< Ordinary enqueue calls.
+};
+
+struct CommandBufferOptions {
+  Backend backend = Backend::automatic;
+  /// Lets a capture take non-blocking reads and writes. Their host memory must stay valid for every replay.
+  bool host_transfers = false;
+  /// A promise that captured code uses only `Queue`, `Event` and `Kernel`. Needed without interception.
+  bool wrappers_only = false;
+  /// Lets a kernel be recorded before all its arguments are set. The buffer runs once `set_arg` has supplied them.
+  bool deferred_arguments = false;
+};
+
+namespace detail {
+
+struct Choice {
+  bool is_native;
+  const char* reason;
+};
+
+inline Choice choose_backend(Backend wanted, const Target& target, const NativeSupport& support) {
+  if (wanted == Backend::emulated) return {false, "Emulation was asked for."};
+  if (support.version == 0) return {false, "The device does not have cl_khr_command_buffer."};
+  if (support.version < khr::version_without_pending && (support.capabilities & khr::can_run_simultaneously) == 0) {
+    return {false, "The driver cannot enqueue a command buffer while an earlier replay is pending."};
+  }
+  if (wanted == Backend::native) return {true, "The driver's command buffers were asked for."};
+
+  const std::string platform = text_info(driver().clGetPlatformInfo, support.platform, CL_PLATFORM_NAME);
+  const bool is_cpu = (target.limit<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+  if (is_cpu && platform == "Portable Computing Language") {
+    if (support.version < khr::version_with_properties)
+      return {false, "This PoCL leaves a command buffer unusable once an event that it waits for has failed."};
+    return {false, "PoCL's command buffers are no faster on a local CPU."};
+  }
+  if (is_cpu && platform.rfind("Intel", 0) == 0)
+    return {false, "Intel's CPU runtime runs a command buffer even if an event that it waits for has failed."};
+  return {false, "This driver's command buffers have not been tested against the emulation."};
+}
+
+}  // namespace detail
+
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class Recording;
+
+/// The command that submits a command buffer. Its lock is held.
+struct Replay {
+  static constexpr Op op = Op::replay;
+  Recording& recording;
+  cl_command_queue_properties properties;
+
+  cl_int enqueue(const Call& call) const;
+  void describe(Description& out) const;
+};
+
+class Recording {
+ public:
+  /// More than any real program records, and few enough that every index fits.
+  static constexpr std::size_t max_commands = std::size_t{1} << 24U;
+
+  /// Held by every caller. Recursive, because a callback inside a replay may use the buffer.
+  std::recursive_mutex mutex;
+  std::vector<cl_ulong> properties;  ///< As the C extension was given them.
+
+  /// Null on failure.
+  static std::shared_ptr<Recording> create(cl_command_queue queue, const CommandBufferOptions& options, cl_int& error) {
+    const char* const call = "clCreateCommandBufferKHR";
+    const Target target = target_of(queue);
+    if (target.context == nullptr) {
+      error = fail_in_driver(CL_INVALID_COMMAND_QUEUE, call);
+      return nullptr;
+    }
+    auto recording = std::make_shared<Recording>(queue, target, options);
+    const bool is_refused = options.backend == Backend::native && !recording->choice_.is_native;
+    error = is_refused
+                ? fail(CL_INVALID_OPERATION, call, std::string(recording->choice_.reason) + " Use Backend::automatic.")
+                : CL_SUCCESS;
+    return is_refused ? nullptr : recording;
+  }
+
+  Recording(cl_command_queue queue, const Target& target, const CommandBufferOptions& options)
+      : target_(target),
+        options_(options),
+        support_(target),
+        choice_(choose_backend(options.backend, target, support_)),
+        queue_properties_(properties_of(queue)) {
+    driver().clRetainCommandQueue(queue);
+    queue_.reset(queue, driver().clReleaseCommandQueue);
+    if (const ScopeInfo* scope = this_thread().scope)
+      base_scope_ = std::static_pointer_cast<const ScopeInfo>(scope->shared_from_this());
+    add_queue(queue);
+  }
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording() {
+    keep_books([] { the<SpecialEvents>().sweep(); });
+  }
+
+  static Target target_of(cl_command_queue queue) {
+    if (queue == nullptr) return {};
+    return {info<cl_context>(clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT), device_of(queue)};
+  }
+
+  cl_command_queue queue() const { return queue_.get(); }
+  const Target& target() const { return target_; }
+  const CommandBufferOptions& options() const { return options_; }
+  const Choice& choice() const { return choice_; }
+  const Steps& steps() const { return steps_; }
+  const Ordering& ordering() const { return ordering_; }
+  const RecordedQueue& recorded_queue(Index queue) const { return queues_[queue]; }
+
+  khr::State state() const {
+    if (dag_ == nullptr) return khr::State::recording;
+    return incomplete_ != 0 ? khr::State::finalized : khr::State::executable;
+  }
+
+  /// Commands of a capture come from several queues. Returns the new one's number.
+  Index add_queue(cl_command_queue queue) {
+    const QueueState* state = the<QueueTable>().find(queue);
+    std::string name = state != nullptr ? state->info->name.get() : "";
+    queues_.push_back(
+        {name.empty() ? "q" + std::to_string(queues_.size()) : std::move(name), is_in_order(properties_of(queue))});
+    ordering_.add_queue(queues_.back().in_order, 0);
+    return count_of(queues_) - 1;
+  }
+
+  /// Where and after what a command is recorded.
+  struct Place {
+    const char* call;
+    Site site;
+    Span<const Vertex> waits = {};
+    Index queue = 0;
+  };
+
+  /// Checks and stores a command, and gives the vertex that stands for it. `kernel` brings a launch's properties.
+  cl_int add(Storable command, const Place& place, Vertex& vertex, FrozenKernel kernel = {}) {
+    if (const Fault fault = check_room(op_of(command), 1)) return fail(fault.code, place.call, fault.text);
+    auto* launch = std::get_if<NDRange>(&command);
+    if (const cl_int error = launch != nullptr ? freeze(*launch, place.call, kernel) : CL_SUCCESS) return error;
+    std::unique_ptr<const Step> step;
+    Provenance source{place.site, the<ScopeTable>().within(this_thread().scope, base_scope_.get()), place.queue};
+    if (const cl_int error = make_step(command, std::move(kernel), std::move(source), place.call, step)) return error;
+    const Op op = op_of(command);
+    push(std::move(step));
+    vertex = ordering_.add_command(count_of(steps_) - 1, {place.queue, 0, op, place.waits});
+    return CL_SUCCESS;
+  }
+
+  /// Stores copies of another buffer's commands, which later updates of either do not share.
+  cl_int add_all(const Recording& other, const Place& place, Vertex& vertex) {
+    Steps copies;
+    for (const auto& step : other.steps_) {
+      if (const Fault fault = check_room(op_of(step->command()), other.steps_.size()))
+        return fail(fault.code, place.call, fault.text);
+      FrozenKernel kernel = step->kernel();
+      if (const cl_int error = step->launch() != nullptr ? make_own_kernel(kernel) : CL_SUCCESS) return error;
+      Provenance source{step->source().site, step->source().scope, place.queue};
+      if (const cl_int error =
+              make_step(step->command(), std::move(kernel), std::move(source), place.call, copies.emplace_back()))
+        return error;
+    }
+    const Ordering::Command command{place.queue, 0, Op::replay, place.waits};
+    if (copies.empty()) {
+      // A marker keeps the order that an empty replay passes on; with an empty list it would add to it.
+      if (!place.waits.empty() || queues_[place.queue].in_order) return add(Marker{}, place, vertex);
+      vertex = ordering_.add_command(no_index, command);
+      return CL_SUCCESS;
+    }
+    vertex = ordering_.add_replay(count_of(steps_), command, *other.dag_).last;
+    for (auto& copy : copies) push(std::move(copy));
+    return CL_SUCCESS;
+  }
+
+  cl_int finalize() {
+    if (dag_ != nullptr)
+      return fail(CL_INVALID_OPERATION, "clFinalizeCommandBufferKHR", "the buffer is already finalized.");
+    emulation_ = Emulation(steps_, ordering_.dag(), target_.context);
+    if (const cl_int error = incomplete_ == 0 ? prepare_native() : CL_SUCCESS) return error;
+    dag_ = std::make_shared<Dag>(ordering_.dag());
+    return CL_SUCCESS;
+  }
+
+  /// Checks a launch or other command, and makes its step. A launch's own kernel object has its arguments.
+  cl_int make_step(Storable command, FrozenKernel kernel, Provenance source, const char* call,
+                   std::unique_ptr<const Step>& step) const {
+    const Checks checks(target_);
+    std::array<size_t, 3> required{};
+    if (auto* launch = std::get_if<NDRange>(&command)) {
+      launch->kernel = kernel.own.get();
+      // Older drivers insist on being told the size that the kernel requires.
+      if (!kernel.has_local) required = checks.required_group(launch->kernel);
+      if (required[0] != 0) launch->local = required.data();
+    }
+    if (const Fault fault = std::visit(checks, command)) return fail(fault.code, call, fault.text);
+    step = std::make_unique<Step>(command, std::move(kernel), std::move(source));
+    return CL_SUCCESS;
+  }
+
+  /// Puts an updated step in the place of the old one.
+  void replace(std::size_t index, std::unique_ptr<const Step> step) {
+    if (!steps_[index]->kernel().arguments.is_complete() && step->kernel().arguments.is_complete()) --incomplete_;
+    native_.reset();
+    info_.reset();
+    steps_[index] = std::move(step);
+  }
+
+  /// Replays on the call's queue, or inlines into the capture that this belongs to.
+  cl_int submit(const Call& call) {
+    cl_command_queue_properties flags = queue_properties_;
+    if (const Fault fault = check_replay(call, flags)) return fail(fault.code, name_of(Op::replay), fault.text);
+    return detail::submit(Replay{*this, flags}, call);
+  }
+
+  Snapshot snapshot() const {
+    const auto data = std::make_shared<SnapshotData>();
+    data->queues = queues_;
+    data->threads = 1;
+    data->order = Ordering(ordering_).finish();
+    const Dag& dag = data->order.dag;
+    for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
+      if (dag.is_junction(vertex)) continue;
+      const Step& step = *steps_[dag.node(vertex)];
+      data->nodes.emplace_back(
+          NodeData{step.info()->description(), step.info()->launch(), nullptr, step.source().queue, 0, vertex, 0});
+      data->storage.push_back(step.info());
+    }
+    name_objects(*data);
+    return Snapshot(data);
+  }
+
+ private:
+  friend struct Replay;
+
+  static cl_command_queue_properties properties_of(cl_command_queue queue) {
+    return info<cl_command_queue_properties>(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES);
+  }
+  static bool is_in_order(cl_command_queue_properties flags) {
+    return (flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0;
+  }
+
+  Fault check_room(Op op, std::size_t count) const {
+    return first_of(unless(dag_ == nullptr, CL_INVALID_OPERATION, "the buffer is finalized; record into a new one."),
+                    unless(steps_.size() + count <= max_commands, CL_OUT_OF_RESOURCES,
+                           "a buffer holds up to 16,777,216 commands; use several."),
+                    unless(options_.backend != Backend::native || support_.has(op), CL_INVALID_OPERATION,
+                           "the driver's command buffers cannot hold this command; use Backend::automatic."));
+  }
+
+  void push(std::unique_ptr<const Step> step) {
+    steps_.push_back(std::move(step));
+    if (!steps_.back()->kernel().arguments.is_complete()) ++incomplete_;
+    if (choice_.is_native && !support_.has(op_of(steps_.back()->command()))) {
+      choice_ = {false, "The buffer has a command that the driver's command buffers cannot hold."};
+    }
+  }
+
+  cl_int freeze(const NDRange& launch, const char* call, FrozenKernel& kernel) const {
+    auto* context =
+        launch.kernel != nullptr ? info<cl_context>(clGetKernelInfo, launch.kernel, CL_KERNEL_CONTEXT) : nullptr;
+    if (context == nullptr) return fail(CL_INVALID_KERNEL, call, "create the kernel first.");
+    if (const Fault fault = Checks(target_).same_context(context)) return fail(fault.code, call, fault.text);
+    if (const KernelEntry* entry = the<KernelTable>().current(launch.kernel)) {
+      kernel.info = entry->info;
+      kernel.arguments = entry->arguments;
+    } else {
+      kernel.info = describe_kernel(launch.kernel);
+      kernel.arguments = Arguments(kernel.info->argument_count);
+    }
+    if (!kernel.arguments.is_complete() &&
+        !(options_.deferred_arguments && (kernel.updatable & khr::field_arguments) != 0)) {
+      return fail(
+          CL_INVALID_KERNEL_ARGS, call,
+          "an argument of " + kernel.info->name +
+              (interception() == Interception::process
+                   ? " is not set; set every one first."
+                   : " is not set, or was set where clviz cannot see it; set every one through a clviz::Kernel."));
+    }
+    kernel.original = cl::Kernel(launch.kernel, true);
+    kernel.has_local = launch.local != nullptr;
+    return make_own_kernel(kernel);
+  }
+
+  /// OpenCL 1.2 cannot clone. Every argument is set in either case, because PoCL's clones crash on a null buffer.
+  cl_int make_own_kernel(FrozenKernel& kernel) const {
+    cl_int error = CL_SUCCESS;
+    auto* program = info<cl_program>(clGetKernelInfo, kernel.original(), CL_KERNEL_PROGRAM);
+    cl_kernel own = driver().clCreateKernel(program, kernel.info->name.c_str(), &error);
+    if (error == CL_INVALID_PROGRAM && target_.version() >= 210)
+      own = driver().clCloneKernel(kernel.original(), &error);
+    if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateKernel");
+    kernel.own.reset(own, driver().clReleaseKernel);
+    return kernel.bind(Arguments(kernel.arguments.size()));
+  }
+
+  Fault check_replay(const Call& call, cl_command_queue_properties& flags) const {
+    if (dag_ == nullptr) return {CL_INVALID_OPERATION, "finalize the buffer first."};
+    if (incomplete_ != 0) return {CL_INVALID_OPERATION, "a kernel still lacks an argument; supply it with set_arg."};
+    if (call.queue != queue_.get()) {
+      const Target other = target_of(call.queue);
+      if (other.context == nullptr) return {CL_INVALID_COMMAND_QUEUE, "create the queue first."};
+      if (other.context != target_.context) return {CL_INVALID_CONTEXT, "use a queue of the buffer's context."};
+      if (other.device != target_.device) return {CL_INVALID_DEVICE, "use a queue of the buffer's device."};
+      flags = properties_of(call.queue);
+    }
+    if ((call.wait_count == 0) != (call.wait_list == nullptr))
+      return {CL_INVALID_EVENT_WAIT_LIST, "the count and the list disagree."};
+    for (cl_event event : Span<const cl_event>{call.wait_list, call.wait_count}) {
+      auto* context = event != nullptr ? info<cl_context>(driver().clGetEventInfo, event, CL_EVENT_CONTEXT) : nullptr;
+      if (context == nullptr) return {CL_INVALID_EVENT_WAIT_LIST, "list only live events."};
+      if (context != target_.context) return {CL_INVALID_CONTEXT, "wait for events of the buffer's context."};
+    }
+    return {};
+  }
+
+  /// Drivers do not make an empty buffer obey its wait list, so that is left to the emulation.
+  cl_int prepare_native() {
+    const Plan& plan = emulation_.plan(is_in_order(queue_properties_));
+    if (!choice_.is_native || native_ || plan.items.empty()) return CL_SUCCESS;
+    const cl_int error = native_.build(support_, queue_.get(), steps_, plan);
+    if (error == CL_SUCCESS || options_.backend == Backend::native) return error;
+    choice_ = {false, "The driver refused the command buffer."};
+    return CL_SUCCESS;
+  }
+
+  cl_int replay(const Call& call, cl_command_queue_properties flags) {
+    const bool is_timed = call.event != nullptr && (flags & CL_QUEUE_PROFILING_ENABLE) != 0;
+    // Drivers take only a queue like the first, and their timestamps do not span a replay. On an out-of-order queue,
+    // PoCL's event waits for unrelated commands too.
+    const bool suits_native =
+        choice_.is_native && flags == queue_properties_ && !is_timed && (call.event == nullptr || is_in_order(flags));
+    if (const cl_int error = suits_native ? prepare_native() : CL_SUCCESS) return error;
+    std::vector<cl_event> starts;
+    const cl_int error = suits_native && native_
+                             ? native_.replay(call)
+                             : emulation_.replay(steps_, call, is_in_order(flags), is_timed ? &starts : nullptr);
+    if (error != CL_SUCCESS) {
+      for (cl_event start : starts) driver().clReleaseEvent(start);
+    } else if (call.event != nullptr) {
+      keep_books([&] { the<SpecialEvents>().add_replay(*call.event, std::move(starts)); });
     }
     return error;
   }
 
-#if CL_HPP_TARGET_OPENCL_VERSION >= 200
-  template <class T, std::enable_if_t<std::is_pointer_v<T>, int> = 0>
-  cl_int setArg(cl_uint index, const T pointer) {
-    const cl_int error = set_pointer_argument(object_, index, detail::ArgumentKind::svm, pointer);
-    return detail::raise_as(error, "clSetKernelArg");
+  const ReplayInfo& replay_info() {
+    if (info_ != nullptr) return *info_;
+    const auto made = std::make_shared<ReplayInfo>();
+    made->dag = dag_;
+    made->steps.reserve(steps_.size());
+    for (const auto& step : steps_) made->steps.push_back(step->info());
+    return *(info_ = made);
   }
-  template <class T, class Deleter>
-  cl_int setArg(cl_uint index, const cl::pointer<T, Deleter>& pointer) {
-    return setArg(index, pointer.get());
-  }
-  template <class T, class Allocator>
-  cl_int setArg(cl_uint index, const cl::vector<T, Allocator>& container) {
-    return setArg(index, container.data());
-  }
-#endif
 
-#if CL_HPP_TARGET_OPENCL_VERSION >= 210
-  Kernel clone() {
-    Kernel copy;
-    static_cast<cl::Kernel&>(copy) = cl::Kernel::clone();
-    if (copy() != nullptr && is_only_witness()) detail::the<detail::KernelTable>().add(copy(), object_);
-    return copy;
-  }
-#endif
-
- private:
-  /// Without interception, wrappers stand in for the references that cannot be counted.
-  static bool is_only_witness() { return interception() == Interception::none; }
-
-  void hold() {
-    if (object_ == nullptr || !is_only_witness()) return;
-    auto& kernels = detail::the<detail::KernelTable>();
-    if (!kernels.add_owner(object_)) kernels.adopt(object_);
-  }
+  std::shared_ptr<_cl_command_queue> queue_;
+  Target target_;
+  CommandBufferOptions options_;
+  NativeSupport support_;
+  Choice choice_;
+  cl_command_queue_properties queue_properties_;
+  std::shared_ptr<const ScopeInfo> base_scope_;  ///< A replay is drawn in its own caller's scopes, not in these.
+  std::vector<RecordedQueue> queues_;
+  Ordering ordering_{0};
+  Steps steps_;
+  std::size_t incomplete_ = 0;
+  std::shared_ptr<const Dag> dag_;  ///< Null until finalized.
+  Emulation emulation_;
+  NativeBuffer native_;
+  std::shared_ptr<const ReplayInfo> info_;
 };
-static_assert(sizeof(Kernel) == sizeof(cl::Kernel));
 
-CLVIZ_END_NAMESPACE
-// Names for output. Objects without one are numbered in the order of their first use.
-
-#include <string>
-
-CLVIZ_BEGIN_NAMESPACE
-
-/// Names a buffer or image, in commands that were already recorded too.
-inline cl_int set_name(const cl::Memory& memory, std::string name) {
-  const detail::MemoryInfo* info = detail::the<detail::MemoryTable>().info_of(memory());
-  if (info == nullptr) return detail::raise(detail::fail_in_driver(CL_INVALID_MEM_OBJECT, "clviz::set_name"));
-  info->name.set(std::move(name));
-  return CL_SUCCESS;
+inline cl_int Replay::enqueue(const Call& call) const {
+  cl_int error = CL_OUT_OF_HOST_MEMORY;
+  without_throwing([&] { error = recording.replay(call, properties); });
+  return error;
 }
 
-/// Names a queue, in commands that were already recorded too.
-inline cl_int set_name(const cl::CommandQueue& queue, std::string name) {
-  const auto state = detail::hold_queue(queue());
-  if (state == nullptr) return detail::raise(detail::fail_in_driver(CL_INVALID_COMMAND_QUEUE, "clviz::set_name"));
-  state->info->name.set(std::move(name));
-  return CL_SUCCESS;
-}
+inline void Replay::describe(Description& out) const { out.replay(recording.replay_info(), recording.steps().size()); }
 
+}  // namespace detail
 CLVIZ_END_NAMESPACE
 
-#include <memory>
-#include <optional>
-#include <type_traits>
-#include <utility>
-
-// Parameter types that take whatever the matching overloads of CLHPP take.
-
-#include <array>
-#include <cstddef>
-#include <cstring>
-#include <type_traits>
-
 CLVIZ_BEGIN_NAMESPACE
-
-/// Two or three coordinates, as CLHPP takes them: an array of either length, or a list in braces.
-template <std::size_t Missing>
-class Coordinates {
- public:
-  Coordinates(std::size_t x = 0, std::size_t y = Missing, std::size_t z = Missing) : values_{x, y, z} {}
-  Coordinates(const std::array<std::size_t, 3>& values) : values_(values) {}
-  template <std::size_t Two, std::enable_if_t<Two == 2, int> = 0>
-  Coordinates(const std::array<std::size_t, Two>& values) : Coordinates(values[0], values[1]) {}
-
-  const std::size_t* data() const { return values_.data(); }
-
- private:
-  std::array<std::size_t, 3> values_;
-};
-
-using Origin = Coordinates<0>;
-using Region = Coordinates<1>;
-
-/// The four channels of a fill colour.
-class Color {
- public:
-  Color(cl_float4 color) { std::memcpy(bytes_.data(), &color, sizeof color); }
-  Color(cl_int4 color) { std::memcpy(bytes_.data(), &color, sizeof color); }
-  Color(cl_uint4 color) { std::memcpy(bytes_.data(), &color, sizeof color); }
-
-  const void* data() const { return bytes_.data(); }
-
- private:
-  alignas(cl_float4) std::array<unsigned char, sizeof(cl_float4)> bytes_{};
-};
-
-struct QueueFlags {
-  cl_command_queue_properties bits;
-
-  QueueFlags(cl_command_queue_properties properties = 0) : bits(properties) {}
-  QueueFlags(cl::QueueProperties properties) : bits(static_cast<cl_command_queue_properties>(properties)) {}
-};
-
 namespace detail {
 
-/// The sizes of a range, or null for `cl::NullRange`.
-inline const std::size_t* sizes_of(const cl::NDRange& range) {
-  return range.dimensions() != 0 ? static_cast<const std::size_t*>(range) : nullptr;
+/// The parts of a recording call that all commands share.
+struct RecordCall {
+  cl_command_queue queue = nullptr;
+  const cl_ulong* properties = nullptr;
+  cl_uint wait_count = 0;
+  const cl_uint* wait_list = nullptr;
+  cl_uint* sync_point = nullptr;
+  bool wants_handle = false;
+  Site site = {};
+};
+
+/// A zero-terminated list of names and values.
+class PropertyList {
+ public:
+  explicit PropertyList(const cl_ulong* list) {
+    for (; list != nullptr && *list != 0; list += 2) words_.insert(words_.end(), list, list + 2);
+    if (list != nullptr) words_.push_back(0);
+  }
+
+  /// The value, if it has only `valid_bits`. Otherwise, or if the name is repeated, the list stays unaccepted.
+  std::optional<cl_ulong> take(cl_ulong name, cl_ulong valid_bits) {
+    for (std::size_t at = 0; at + 1 < words_.size(); at += 2) {
+      if (words_[at] != name || (words_[at + 1] & ~valid_bits) != 0) continue;
+      ++taken_;
+      return words_[at + 1];
+    }
+    return std::nullopt;
+  }
+
+  Fault check() const {
+    return unless(taken_ == words_.size() / 2, CL_INVALID_VALUE, "a property is unknown, repeated or has a bad value.");
+  }
+  const std::vector<cl_ulong>& words() const { return words_; }
+
+ private:
+  std::vector<cl_ulong> words_;
+  std::size_t taken_ = 0;
+};
+
+inline std::shared_ptr<Recording> create_recording(Span<const cl_command_queue> queues, const cl_ulong* properties,
+                                                   CommandBufferOptions options, cl_int& error) {
+  PropertyList list(properties);
+  const cl_ulong flags = list.take(khr::buffer_flags, khr::simultaneous_use | khr::is_mutable).value_or(0);
+  list.take(khr::buffer_asserts, khr::no_additional_groups);
+  if (const Fault fault =
+          first_of(unless(queues.size() == 1 && queues.first != nullptr, CL_INVALID_VALUE, "give exactly one queue."),
+                   list.check())) {
+    error = fail(fault.code, "clCreateCommandBufferKHR", fault.text);
+    return nullptr;
+  }
+  options.deferred_arguments = options.deferred_arguments || (flags & khr::is_mutable) != 0;
+  auto recording = Recording::create(queues[0], options, error);
+  if (recording != nullptr) recording->properties = list.words();
+  return recording;
 }
 
-inline NDRange launch_of(const cl::Kernel& kernel, const cl::NDRange& offset, const cl::NDRange& global,
-                         const cl::NDRange& local) {
-  return {kernel(), static_cast<cl_uint>(global.dimensions()), sizes_of(offset), global, sizes_of(local)};
+inline cl_ulong property_of(const Recording& recording, cl_ulong name) {
+  return PropertyList(recording.properties.empty() ? nullptr : recording.properties.data())
+      .take(name, ~cl_ulong{0})
+      .value_or(0);
+}
+
+/// The buffer's lock is held. A sync point is one more than the command's vertex.
+inline cl_int record_command(Recording& recording, const Storable& command, const RecordCall& call) {
+  const char* const name = khr::call_for(op_of(command));
+  const auto* launch = std::get_if<NDRange>(&command);
+  PropertyList properties(call.properties);
+  FrozenKernel kernel;
+  bool asserts = false;
+  if (launch != nullptr) {
+    kernel.properties = properties.words();
+    kernel.updatable = properties.take(khr::updatable_fields, khr::every_field).value_or(khr::every_field);
+    asserts = (properties.take(khr::command_asserts, khr::no_additional_groups).value_or(0) |
+               property_of(recording, khr::buffer_asserts)) != 0;
+  }
+  bool is_list_valid = (call.wait_count == 0) == (call.wait_list == nullptr);
+  std::vector<Vertex> waits;
+  for (cl_uint at = 0; is_list_valid && at < call.wait_count; ++at) {
+    waits.push_back(call.wait_list[at] - 1);
+    is_list_valid = waits.back() < recording.ordering().dag().size();
+  }
+  const Fault fault =
+      first_of(unless(call.queue == nullptr, CL_INVALID_COMMAND_QUEUE, "pass no queue; the buffer has its own."),
+               properties.check(),
+               unless(!call.wants_handle || launch != nullptr, CL_INVALID_VALUE, "only a kernel has a mutable handle."),
+               unless(is_list_valid, khr::invalid_sync_point_wait_list, "list only sync points of this buffer."),
+               unless(!asserts || launch->local != nullptr, CL_INVALID_VALUE,
+                      "give a local size, or do not assert the number of work-groups."));
+  if (fault) return fail(fault.code, name, fault.text);
+  Vertex vertex = 0;
+  const cl_int error =
+      recording.add(command, {name, call.site, {waits.data(), waits.size()}}, vertex, std::move(kernel));
+  if (error == CL_SUCCESS && call.sync_point != nullptr) *call.sync_point = vertex + 1;
+  return error;
+}
+
+/// `clEnqueueCommandBufferKHR`, with the buffer's lock held. No queue means the buffer's own.
+inline cl_int enqueue_recording(Recording& recording, Span<const cl_command_queue> queues, Call call) {
+  if (queues.size() > 1 || queues.empty() != (queues.first == nullptr))
+    return fail(CL_INVALID_VALUE, name_of(Op::replay), "give one queue or none.");
+  call.queue = queues.empty() ? recording.queue() : queues[0];
+  return recording.submit(call);
+}
+
+inline cl_int query_recording(const Recording& recording, cl_uint references, cl_uint name, const Reply& reply) {
+  switch (name) {
+    case khr::queues: return reply(recording.queue());
+    case khr::queue_count: return reply(cl_uint{1});
+    case khr::reference_count: return reply(references);
+    case khr::state: return reply(recording.state());
+    case khr::properties: return reply(recording.properties);
+    case khr::context: return reply(recording.target().context);
+    default: return CL_INVALID_VALUE;
+  }
 }
 
 }  // namespace detail
+CLVIZ_END_NAMESPACE
+// Changes to the commands of a buffer, made all together or not at all.
 
+#include <map>
+#include <utility>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// The buffer's lock is held for the life of this. After the first error the other calls do nothing.
+class Update {
+ public:
+  Update(Recording& recording, const char* call) : recording_(recording), call_(call) {}
+
+  void refuse(cl_int code, const std::string& cause_and_cure) {
+    if (error_ == CL_SUCCESS) error_ = fail(code, call_, cause_and_cure);
+  }
+
+  void set_argument(std::size_t command, cl_uint index, std::size_t size, const void* value) {
+    if (Arguments* arguments = arguments_of(command, index)) arguments->set(index, size, value);
+  }
+
+  void set_svm_argument(std::size_t command, cl_uint index, const void* pointer) {
+    if (Arguments* arguments = arguments_of(command, index)) arguments->set_pointer(index, ArgumentKind::svm, pointer);
+  }
+
+  void set_exec_info(std::size_t command, cl_uint name, std::size_t size, const void* value) {
+    if (value == nullptr && size != 0) return refuse(CL_INVALID_VALUE, "give the exec info's value.");
+    if (Draft* draft = launch_draft(command, khr::field_exec_info))
+      draft->kernel.arguments.set_exec_info(name, size, value);
+  }
+
+  /// Null leaves a range as it is, and zero `dimensions` their number. The arrays must last until `apply`.
+  void set_ranges(std::size_t command, cl_uint dimensions, const size_t* offset, const size_t* global,
+                  const size_t* local) {
+    const cl_ulong fields = (offset != nullptr ? khr::field_offset : 0) | (global != nullptr ? khr::field_global : 0) |
+                            (local != nullptr ? khr::field_local : 0);
+    Draft* draft = launch_draft(command, fields);
+    if (draft == nullptr) return;
+    NDRange& launch = std::get<NDRange>(draft->command);
+    if (dimensions != 0 && dimensions != launch.dimensions)
+      return refuse(CL_INVALID_OPERATION, "the number of dimensions cannot change.");
+    if (offset != nullptr) launch.offset = offset;
+    if (global != nullptr) launch.global = global;
+    if (local != nullptr) launch.local = local;
+    draft->kernel.has_local = draft->kernel.has_local || local != nullptr;
+  }
+
+  /// Replaces each first object by the second, all at once, so that two can swap.
+  void rebind(const std::vector<std::pair<cl_mem, cl_mem>>& pairs) {
+    Rebinding rebinding{pairs, std::vector<bool>(pairs.size())};
+    for (const auto& [old, replacement] : pairs) {
+      const MemoryInfo* known = old != nullptr ? the<MemoryTable>().info_of(old) : nullptr;
+      if (known == nullptr) return refuse(CL_INVALID_MEM_OBJECT, "pass the live object that is to be replaced.");
+      if (const Fault fault = Checks(recording_.target()).object(replacement, is_image_type(known->type)))
+        return refuse(fault.code, fault.text);
+      the<MemoryTable>().info_of(replacement);
+    }
+    for (std::size_t command = 0; command < recording_.steps().size(); ++command) {
+      const Step& step = *recording_.steps()[command];
+      Storable operands = step.command();
+      rebinding.changed = false;
+      std::visit([&](auto& one) { one.operands(rebinding); }, operands);
+      if (rebinding.changed) draft(command).command = operands;
+      for (cl_uint index = 0; index < step.kernel().arguments.size(); ++index) {
+        const Arguments::Slot& slot = step.kernel().arguments[index];
+        auto* object = slot.may_be_handle() ? from_word<_cl_mem>(slot.bits) : nullptr;
+        if (rebinding.object(object)) draft(command).kernel.arguments.set(index, sizeof(cl_mem), &object);
+      }
+    }
+    if (rebinding.meets_child)
+      refuse(CL_INVALID_MEM_OBJECT,
+             "a command uses a sub-buffer or image made from the old buffer; rebind that in the same call.");
+    if (std::find(rebinding.used.begin(), rebinding.used.end(), false) != rebinding.used.end()) {
+      refuse(CL_INVALID_MEM_OBJECT, "no command uses the old object; pass the one that was recorded or last bound.");
+    }
+  }
+
+  cl_int apply() {
+    Steps made;
+    auto draft = drafts_.begin();
+    for (; error_ == CL_SUCCESS && draft != drafts_.end(); ++draft) {
+      const Step& old = *recording_.steps()[draft->first];
+      const Draft& next = draft->second;
+      if (old.launch() != nullptr) error_ = next.kernel.bind(old.kernel().arguments);
+      if (error_ == CL_SUCCESS)
+        error_ = recording_.make_step(next.command, next.kernel, old.source(), call_, made.emplace_back());
+    }
+    auto step = made.begin();
+    for (auto tried = drafts_.begin(); tried != draft; ++tried) {
+      if (error_ == CL_SUCCESS) {
+        recording_.replace(tried->first, std::move(*step++));
+      } else if (const Step& old = *recording_.steps()[tried->first]; old.launch() != nullptr) {
+        old.kernel().bind(tried->second.kernel.arguments);
+      }
+    }
+    return error_;
+  }
+
+ private:
+  struct Draft {
+    Storable command;
+    FrozenKernel kernel;
+  };
+
+  struct Rebinding {
+    const std::vector<std::pair<cl_mem, cl_mem>>& pairs;
+    std::vector<bool> used;
+    bool changed = false;
+    bool meets_child = false;
+
+    bool object(cl_mem& memory) {
+      for (std::size_t at = 0; at < pairs.size(); ++at) {
+        if (pairs[at].first != memory) continue;
+        memory = pairs[at].second;
+        used[at] = changed = true;
+        return true;
+      }
+      const MemoryEntry* entry = the<MemoryTable>().find(memory);
+      for (const auto& pair : pairs) {
+        meets_child =
+            meets_child || (entry != nullptr && entry->info->parent.get() == the<MemoryTable>().info_of(pair.first));
+      }
+      return false;
+    }
+    static void sizes(const size_t* /*values*/, size_t /*count*/ = 3) {}
+    static void bytes(const void* /*data*/, size_t /*size*/) {}
+  };
+
+  Draft& draft(std::size_t command) {
+    const auto known = drafts_.find(command);
+    if (known != drafts_.end()) return known->second;
+    const Step& step = *recording_.steps()[command];
+    return drafts_.emplace(command, Draft{step.command(), step.kernel()}).first->second;
+  }
+
+  Draft* launch_draft(std::size_t command, cl_ulong fields) {
+    const Steps& steps = recording_.steps();
+    if (command >= steps.size() || steps[command]->launch() == nullptr) {
+      refuse(khr::invalid_mutable_command,
+             "command " + std::to_string(command) +
+                 " is not a kernel of this buffer; commands count from zero as recorded.");
+    } else if ((fields & ~steps[command]->kernel().updatable) != 0) {
+      refuse(CL_INVALID_OPERATION, "the command was recorded without making this field updatable.");
+    }
+    return error_ == CL_SUCCESS ? &draft(command) : nullptr;
+  }
+
+  Arguments* arguments_of(std::size_t command, cl_uint index) {
+    Draft* draft = launch_draft(command, khr::field_arguments);
+    if (draft != nullptr && index >= draft->kernel.arguments.size())
+      refuse(CL_INVALID_ARG_INDEX, draft->kernel.info->name + " has no argument " + std::to_string(index) + ".");
+    return error_ == CL_SUCCESS ? &draft->kernel.arguments : nullptr;
+  }
+
+  Recording& recording_;
+  const char* call_;
+  std::map<std::size_t, Draft> drafts_;
+  cl_int error_ = CL_SUCCESS;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+
+/// A kernel's position in its command buffer, for updates.
+struct MutableCommand {
+  std::size_t index = ~std::size_t{0};
+
+  operator std::size_t() const { return index; }
+};
+
+/// Commands that are recorded once and replayed, with the same results on every driver. It stands in for
+/// `cl::CommandBufferKhr`. Copies share one buffer, and every method is safe on any thread.
+///
+/// A command keeps the arguments it was recorded with, and keeps its kernel, buffers, images and samplers alive.
+class CommandBuffer {
+ public:
+  using SyncPoints = cl::vector<cl_uint>;
+
+  /// No buffer.
+  CommandBuffer() = default;
+  explicit CommandBuffer(std::shared_ptr<detail::Recording> recording) : recording_(std::move(recording)) {}
+
+  /// Commands recorded for an in-order queue run in order wherever they are replayed.
+  explicit CommandBuffer(const cl::CommandQueue& queue, const CommandBufferOptions& options = {},
+                         cl_int* error = nullptr) {
+    create({&queue(), 1}, 0, options, error);
+  }
+  explicit CommandBuffer(const cl::vector<cl::CommandQueue>& queues, cl_ulong flags = 0, cl_int* error = nullptr) {
+    create(handles(queues), flags, {}, error);
+  }
+  CommandBuffer(const cl::vector<cl::CommandQueue>& queues, const CommandBufferOptions& options,
+                cl_int* error = nullptr) {
+    create(handles(queues), 0, options, error);
+  }
+  // So that `{queue}` is not ambiguous.
+  explicit CommandBuffer(std::initializer_list<cl::CommandQueue> queues, const CommandBufferOptions& options = {},
+                         cl_int* error = nullptr)
+      : CommandBuffer(cl::vector<cl::CommandQueue>(queues), options, error) {}
+
+  explicit operator bool() const { return recording_ != nullptr; }
+
+  cl_int commandNDRangeKernel(cl::vector<cl_ulong> properties, const cl::Kernel& kernel, const cl::NDRange& offset,
+                              const cl::NDRange& global, const cl::NDRange& local = cl::NullRange,
+                              const SyncPoints* waits = nullptr, cl_uint* sync_point = nullptr,
+                              MutableCommand* handle = nullptr, const cl::CommandQueue* queue = nullptr,
+                              Site site = Site::here()) {
+    if (properties.size() % 2 == 0 && !properties.empty()) properties.push_back(0);
+    return record(detail::launch_of(kernel, offset, global, local), waits, sync_point, handle, queue, site,
+                  properties.empty() ? nullptr : properties.data());
+  }
+  cl_int commandBarrierWithWaitList(const SyncPoints* waits = nullptr, cl_uint* sync_point = nullptr,
+                                    MutableCommand* handle = nullptr, const cl::CommandQueue* queue = nullptr,
+                                    Site site = Site::here()) {
+    return record(detail::Barrier{}, waits, sync_point, handle, queue, site);
+  }
+  cl_int commandCopyBuffer(const cl::Buffer& source, const cl::Buffer& target, size_t source_offset,
+                           size_t target_offset, size_t size, const SyncPoints* waits = nullptr,
+                           cl_uint* sync_point = nullptr, MutableCommand* handle = nullptr,
+                           const cl::CommandQueue* queue = nullptr, Site site = Site::here()) {
+    return record(detail::CopyBuffer{source(), target(), source_offset, target_offset, size}, waits, sync_point, handle,
+                  queue, site);
+  }
+  cl_int commandCopyBufferRect(const cl::Buffer& source, const cl::Buffer& target, const Origin& source_origin,
+                               const Origin& target_origin, const Region& region, size_t source_row,
+                               size_t source_slice, size_t target_row, size_t target_slice,
+                               const SyncPoints* waits = nullptr, cl_uint* sync_point = nullptr,
+                               MutableCommand* handle = nullptr, const cl::CommandQueue* queue = nullptr,
+                               Site site = Site::here()) {
+    return record(detail::CopyRect{source(),
+                                   target(),
+                                   {source_origin.data(), source_row, source_slice},
+                                   {target_origin.data(), target_row, target_slice},
+                                   region.data()},
+                  waits, sync_point, handle, queue, site);
+  }
+  template <class Pattern>
+  cl_int commandFillBuffer(const cl::Buffer& buffer, Pattern pattern, size_t offset, size_t size,
+                           const SyncPoints* waits = nullptr, cl_uint* sync_point = nullptr,
+                           MutableCommand* handle = nullptr, const cl::CommandQueue* queue = nullptr,
+                           Site site = Site::here()) {
+    return record(detail::FillBuffer{buffer(), &pattern, sizeof pattern, offset, size}, waits, sync_point, handle,
+                  queue, site);
+  }
+  cl_int commandCopyImage(const cl::Image& source, const cl::Image& target, const Origin& source_origin,
+                          const Origin& target_origin, const Region& region, const SyncPoints* waits = nullptr,
+                          cl_uint* sync_point = nullptr, MutableCommand* handle = nullptr,
+                          const cl::CommandQueue* queue = nullptr, Site site = Site::here()) {
+    return record(detail::CopyImage{source(), target(), source_origin.data(), target_origin.data(), region.data()},
+                  waits, sync_point, handle, queue, site);
+  }
+  cl_int commandFillImage(const cl::Image& image, const Color& color, const Origin& origin, const Region& region,
+                          const SyncPoints* waits = nullptr, cl_uint* sync_point = nullptr,
+                          MutableCommand* handle = nullptr, const cl::CommandQueue* queue = nullptr,
+                          Site site = Site::here()) {
+    return record(detail::FillImage{image(), color.data(), origin.data(), region.data()}, waits, sync_point, handle,
+                  queue, site);
+  }
+  cl_int commandCopyImageToBuffer(const cl::Image& image, const cl::Buffer& buffer, const Origin& origin,
+                                  const Region& region, size_t offset, const SyncPoints* waits = nullptr,
+                                  cl_uint* sync_point = nullptr, MutableCommand* handle = nullptr,
+                                  const cl::CommandQueue* queue = nullptr, Site site = Site::here()) {
+    return record(detail::ImageToBuffer{image(), buffer(), origin.data(), region.data(), offset}, waits, sync_point,
+                  handle, queue, site);
+  }
+  cl_int commandCopyBufferToImage(const cl::Buffer& buffer, const cl::Image& image, size_t offset, const Origin& origin,
+                                  const Region& region, const SyncPoints* waits = nullptr,
+                                  cl_uint* sync_point = nullptr, MutableCommand* handle = nullptr,
+                                  const cl::CommandQueue* queue = nullptr, Site site = Site::here()) {
+    return record(detail::BufferToImage{buffer(), image(), offset, origin.data(), region.data()}, waits, sync_point,
+                  handle, queue, site);
+  }
+  cl_int command_svm_copy(void* target, const void* source, size_t size, const SyncPoints* waits = nullptr,
+                          cl_uint* sync_point = nullptr, MutableCommand* handle = nullptr,
+                          const cl::CommandQueue* queue = nullptr, Site site = Site::here()) {
+    return record(detail::SvmCopy{target, source, size}, waits, sync_point, handle, queue, site);
+  }
+  template <class Pattern>
+  cl_int command_svm_fill(void* target, Pattern pattern, size_t size, const SyncPoints* waits = nullptr,
+                          cl_uint* sync_point = nullptr, MutableCommand* handle = nullptr,
+                          const cl::CommandQueue* queue = nullptr, Site site = Site::here()) {
+    return record(detail::SvmFill{target, &pattern, sizeof pattern, size}, waits, sync_point, handle, queue, site);
+  }
+
+  cl_int finalizeCommandBuffer() const {
+    return locked("clFinalizeCommandBufferKHR", [](detail::Recording& recording) { return recording.finalize(); });
+  }
+
+  /// Replays on the one queue given, or on the buffer's own if there is none.
+  cl_int enqueueCommandBuffer(const cl::vector<cl::CommandQueue>& queues = {}, WaitList events = {},
+                              cl::Event* event = nullptr, Site site = Site::here()) const {
+    return enqueue(handles(queues), events, event, site);
+  }
+
+  template <class T>
+  cl_int getInfo(cl_uint name, T* value) const {
+    const auto query = [this](int /*unused*/, cl_uint what, size_t size, void* out, size_t* size_out) {
+      return locked("clGetCommandBufferInfoKHR", [&](const detail::Recording& recording) {
+        const auto references = static_cast<cl_uint>(recording_.use_count());
+        return detail::from_driver(query_recording(recording, references, what, {size, out, size_out}),
+                                   "clGetCommandBufferInfoKHR");
+      });
+    };
+    return cl::detail::getInfo(query, 0, name, value);
+  }
+  template <cl_uint Name>
+  auto getInfo(cl_int* error = nullptr) const {
+    namespace khr = detail::khr;
+    std::conditional_t<Name == khr::queues, cl::vector<cl::CommandQueue>,
+                       std::conditional_t<Name == khr::properties, cl::vector<cl_ulong>,
+                                          std::conditional_t<Name == khr::context, cl::Context, cl_uint>>>
+        value{};
+    const cl_int code = getInfo(Name, &value);
+    if (error != nullptr) *error = code;
+    return value;
+  }
+
+  // Updates last, affect only later replays, and change nothing if they fail. Commands count from zero as recorded.
+
+  /// Takes what `cl::Kernel::setArg` takes.
+  template <class T>
+  cl_int set_arg(std::size_t command, cl_uint index, const T& value) {
+    if constexpr (std::is_pointer_v<T> && !std::is_same_v<T, cl_mem> && !std::is_same_v<T, cl_sampler>) {
+      return update("clviz::CommandBuffer::set_arg",
+                    [&](detail::Update& change) { change.set_svm_argument(command, index, value); });
+    } else {
+      using Handler = cl::detail::KernelArgumentHandler<T>;
+      detail::track_argument(value);
+      return set_arg(command, index, Handler::size(value), Handler::ptr(value));
+    }
+  }
+  cl_int set_arg(std::size_t command, cl_uint index, std::size_t size, const void* value) {
+    return update("clviz::CommandBuffer::set_arg",
+                  [&](detail::Update& change) { change.set_argument(command, index, size, value); });
+  }
+
+  /// `cl::NullRange` leaves a range as it is. The number of dimensions cannot change.
+  cl_int set_ranges(std::size_t command, const cl::NDRange& offset, const cl::NDRange& global,
+                    const cl::NDRange& local = cl::NullRange) {
+    return update("clviz::CommandBuffer::set_ranges", [&](detail::Update& change) {
+      for (const cl::NDRange* range : {&offset, &global, &local}) {
+        const auto given = [&](const cl::NDRange& one) { return range == &one ? detail::sizes_of(one) : nullptr; };
+        change.set_ranges(command, static_cast<cl_uint>(range->dimensions()), given(offset), given(global),
+                          given(local));
+      }
+    });
+  }
+
+  /// Makes every command that uses `old` use `replacement`.
+  cl_int rebind(const cl::Memory& old, const cl::Memory& replacement) { return rebind({{old, replacement}}); }
+  /// Several at once, so that two buffers can swap.
+  cl_int rebind(const std::vector<std::pair<cl::Memory, cl::Memory>>& replacements) {
+    std::vector<std::pair<cl_mem, cl_mem>> pairs;
+    pairs.reserve(replacements.size());
+    for (const auto& [old, replacement] : replacements) pairs.emplace_back(old(), replacement());
+    return update("clviz::CommandBuffer::rebind", [&](detail::Update& change) { change.rebind(pairs); });
+  }
+
+  /// The number of commands, barriers included.
+  std::size_t size() const {
+    return read<std::size_t>([](const auto& recording) { return recording.steps().size(); });
+  }
+  bool is_native() const {
+    return read<bool>([](const auto& recording) { return recording.choice().is_native; });
+  }
+  /// Why it is native or emulated, as a sentence.
+  std::string backend_reason() const {
+    return read<std::string>([](const auto& recording) { return recording.choice().reason; });
+  }
+
+  /// The commands as they are now, whether or not they have ever run.
+  Snapshot snapshot() const {
+    return read<Snapshot>([](const auto& recording) { return recording.snapshot(); });
+  }
+
+  cl_int print_dot(const std::filesystem::path& path, const DotOptions& options = {}) const {
+    return clviz::print_dot(snapshot(), path, options);
+  }
+  cl_int print_dot(std::ostream& out, const DotOptions& options = {}) const {
+    return clviz::print_dot(snapshot(), out, options);
+  }
+  std::string print_dot(const DotOptions& options = {}) const { return clviz::print_dot(snapshot(), options); }
+
+ private:
+  friend class Queue;
+
+  static detail::Span<const cl_command_queue> handles(const cl::vector<cl::CommandQueue>& queues) {
+    return {queues.empty() ? nullptr : reinterpret_cast<const cl_command_queue*>(queues.data()), queues.size()};
+  }
+
+  void create(detail::Span<const cl_command_queue> queues, cl_ulong flags, const CommandBufferOptions& options,
+              cl_int* error_out) {
+    const cl_ulong properties[] = {detail::khr::buffer_flags, flags, 0};
+    cl_int error = CL_SUCCESS;
+    recording_ = create_recording(queues, properties, options, error);
+    if (error_out != nullptr) *error_out = error;
+    detail::raise(error);
+  }
+
+  template <class Work>
+  cl_int locked(const char* call, Work work) const {
+    if (recording_ == nullptr)
+      return detail::raise(
+          detail::fail(detail::khr::invalid_command_buffer, call, "there is no buffer; create or capture one first."));
+    const std::lock_guard<std::recursive_mutex> lock(recording_->mutex);
+    return detail::raise(work(*recording_));
+  }
+
+  template <class T, class Work>
+  T read(Work work) const {
+    if (recording_ == nullptr) return T();
+    const std::lock_guard<std::recursive_mutex> lock(recording_->mutex);
+    return work(*recording_);
+  }
+
+  template <class Change>
+  cl_int update(const char* call, Change change) {
+    return locked(call, [&](detail::Recording& recording) {
+      detail::Update changes(recording, call);
+      change(changes);
+      return changes.apply();
+    });
+  }
+
+  cl_int record(const detail::Storable& command, const SyncPoints* waits, cl_uint* sync_point, MutableCommand* handle,
+                const cl::CommandQueue* queue, Site site, const cl_ulong* properties = nullptr) {
+    const cl_uint count = waits != nullptr ? detail::count_of(*waits) : 0;
+    const detail::RecordCall call{queue != nullptr ? queue->get() : nullptr,
+                                  properties,
+                                  count,
+                                  count != 0 ? waits->data() : nullptr,
+                                  sync_point,
+                                  handle != nullptr,
+                                  site};
+    return locked(detail::khr::call_for(detail::op_of(command)), [&](detail::Recording& recording) {
+      const cl_int error = record_command(recording, command, call);
+      if (error == CL_SUCCESS && handle != nullptr) handle->index = recording.steps().size() - 1;
+      return error;
+    });
+  }
+
+  cl_int enqueue(detail::Span<const cl_command_queue> queues, WaitList events, cl::Event* event, Site site) const {
+    cl_event made = nullptr;
+    const detail::Call call{nullptr, events.size(), events.data(), event != nullptr ? &made : nullptr, CL_FALSE, site};
+    const cl_int error = locked(name_of(detail::Op::replay), [&](detail::Recording& recording) {
+      return enqueue_recording(recording, queues, call);
+    });
+    if (event != nullptr && error == CL_SUCCESS) *event = made;
+    return error;
+  }
+
+  std::shared_ptr<detail::Recording> recording_;
+};
+
+CLVIZ_END_NAMESPACE
+
+#include <filesystem>
+#include <memory>
+#include <ostream>
+#include <string>
+
+// Turns a graph's logs into a snapshot.
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// The stored description of a node that no call describes.
+template <Op Which>
+inline constexpr Word bare_description[1 + header_words] = {header_words, static_cast<Word>(Which)};
+
+class SnapshotBuilder {
+ public:
+  explicit SnapshotBuilder(Store& store)
+      : store_(store), blocked_calls_(the<QueueTable>().blocked_calls(store)), contents_(store.contents()) {}
+
+  Snapshot build() && {
+    collect();
+
+    auto user_event = created_user_events_.begin();
+    for (const Entry& entry : entries_) {
+      const Record& record = *entry.record;
+      for (; user_event != created_user_events_.end() && *user_event < record.stamp; ++user_event) {
+        user_events_[*user_event] = add_event(Op::user_event, count_of(data_->waits));
+      }
+      switch (record.kind) {
+        case RecordKind::command: add_command(record, *entry.chunk); break;
+        case RecordKind::unrecorded_event: add_unrecorded_event(record, *entry.chunk); break;
+        case RecordKind::refused: break;
+        default: add_wait(record, *entry.chunk);
+      }
+    }
+    data_->order = std::move(ordering_).finish();
+    name_objects(*data_);
+    list_gaps();
+    return Snapshot(std::move(data_));
+  }
+
+ private:
+  struct Entry {
+    const Record* record;
+    const Chunk* chunk;
+  };
+
+  /// A command that returned an event.
+  struct Source {
+    Stamp stamp;
+    std::uint16_t type;
+    Vertex vertex;  ///< Of an unrecorded command, once something has waited for it.
+    Vertex after;   ///< The recorded command that an unrecorded one follows.
+    Index older;    ///< The previous source with the same handle.
+  };
+
+  struct PairHash {
+    std::size_t operator()(const std::pair<Word, Word>& pair) const {
+      return static_cast<std::size_t>(mix(mix(0, pair.first), pair.second) >> 16U);
+    }
+  };
+  using PairMap = std::unordered_map<std::pair<Word, Word>, Index, PairHash>;
+
+  struct QueueLog {
+    Index index = no_index;
+    std::size_t most_records = 0;
+    std::vector<Stamp> stamps;
+  };
+
+  /// Gathers the newest records in the order of their stamps.
+  void collect() {
+    std::size_t commands = 0;
+    std::size_t bytes = 0;
+    for (const auto& chunk : contents_.chunks) {
+      bytes += chunk->size;
+      log_of(*chunk).most_records += chunk->size / sizeof(Record);
+    }
+    reserve_large(entries_, bytes / sizeof(Record));
+    data_->dropped = contents_.evicted;
+    Stamp previous = 0;
+    bool sorted = true;
+    bool any_user_event = false;
+    for (const auto& chunk : contents_.chunks) {
+      if (data_->storage.empty() || data_->storage.back() != chunk->pool) data_->storage.push_back(chunk->pool);
+      chunk->for_each([&](const Record& record) {
+        if (record.stamp <= contents_.cleared || record.stamp >= contents_.end) return;
+        (record.stamp > contents_.cut ? commands : data_->dropped) += record.commands();
+        if (record.stamp <= contents_.cut) return;
+        entries_.push_back({&record, chunk.get()});
+        sorted = sorted && std::exchange(previous, record.stamp) <= record.stamp;
+        for (const EventRef& event : record.events()) any_user_event = any_user_event || event.type == CL_COMMAND_USER;
+      });
+    }
+    if (!sorted) {
+      std::stable_sort(entries_.begin(), entries_.end(),
+                       [](const Entry& a, const Entry& b) { return a.record->stamp < b.record->stamp; });
+    }
+    auto first = entries_.begin();
+    for (; commands > contents_.max_commands; ++first) {
+      commands -= first->record->commands();
+      data_->dropped += first->record->commands();
+    }
+    reserve_large(data_->nodes, commands + commands / 8);
+    ordering_ = Ordering(commands + commands / 8);
+    entries_.erase(entries_.begin(), first);
+    if (any_user_event) collect_user_events();
+  }
+
+  /// A user event is a node if a command waits for it. It stands where it was created, if that was seen.
+  void collect_user_events() {
+    for (const Entry& entry : entries_) {
+      if (entry.record->kind != RecordKind::command) continue;
+      for (const EventRef& event : entry.record->events()) {
+        if (event.type == CL_COMMAND_USER && event.horizon < entry.record->stamp &&
+            interception() != Interception::none) {
+          created_user_events_.push_back(event.horizon);
+        }
+      }
+    }
+    std::sort(created_user_events_.begin(), created_user_events_.end());
+    created_user_events_.erase(std::unique(created_user_events_.begin(), created_user_events_.end()),
+                               created_user_events_.end());
+  }
+
+  QueueLog& log_of(const Chunk& chunk) {
+    if (chunk.queue.get() != recent_queue_ || recent_log_ == nullptr) {
+      recent_queue_ = chunk.queue.get();
+      recent_log_ = &logs_[recent_queue_];
+    }
+    return *recent_log_;
+  }
+
+  /// The thread as far as ordering goes, for which each run of a callback is a new one.
+  Index thread_of(const Word* description, bool is_new = false) {
+    const Word id = Described(stored_words(description)).thread();
+    if (id == recent_thread_.first && !is_new) return recent_thread_.second;
+    const auto [known, is_first] = threads_.try_emplace(id);
+    if (is_first || is_new) {
+      known->second = count_of(thread_numbers_);
+      thread_numbers_.push_back((id & in_callback) != 0 ? &callback_number_ : &own_numbers_.emplace_back(no_index));
+    }
+    recent_thread_ = *known;
+    return known->second;
+  }
+
+  /// Output numbers only the threads that submit, and all callbacks as one.
+  Index number_of(Index thread) {
+    Index& number = *thread_numbers_[thread];
+    if (number == no_index) number = data_->threads++;
+    return number;
+  }
+
+  Vertex add_event(Op op, Index waits_before, Vertex after = no_index) {
+    const Word* description = op == Op::user_event ? bare_description<Op::user_event> : bare_description<Op::external>;
+    const Vertex vertex = ordering_.add_event(count_of(data_->nodes), after);
+    data_->nodes.emplace_back(NodeData{description + 1, nullptr, nullptr, no_index, no_index, vertex, waits_before});
+    if (op == Op::external) ++externals_;
+    return vertex;
+  }
+
+  void add_command(const Record& record, const Chunk& chunk) {
+    QueueLog& log = log_of(chunk);
+    if (log.index == no_index) {
+      log.index = count_of(data_->queues);
+      std::string name = chunk.queue->name.get();
+      data_->queues.push_back(
+          {name.empty() ? "q" + std::to_string(log.index) : std::move(name), chunk.queue->in_order});
+      ordering_.add_queue(chunk.queue->in_order, log.most_records);
+      reserve_large(log.stamps, log.most_records);
+    }
+    wait_list_.clear();
+    for (const EventRef& event : record.events()) wait_list_.push_back(vertex_for(event));
+
+    const Span<const Word> description = (*chunk.pool)[record.description];
+
+    const Ordering::Command command{
+        log.index, thread_of(description.first), Described(description).op(), {wait_list_.data(), wait_list_.size()}};
+    Vertex vertex = no_index;
+    if (record.is_replay) {
+      vertex = add_replay(Described(description), command);
+    } else {
+      const Word* launch = record.launch != Pool::none ? (*chunk.pool)[record.launch].first : nullptr;
+      vertex = ordering_.add_command(count_of(data_->nodes), command);
+      data_->nodes.emplace_back(NodeData{description.first, launch, nullptr, command.queue, number_of(command.thread),
+                                         vertex, count_of(data_->waits)});
+    }
+    log.stamps.push_back(record.stamp);
+    if (record.subject != 0) add_source(record, chunk, vertex, no_index);
+  }
+
+  /// Returns the vertex at which the replay ends.
+  Vertex add_replay(const Described& call, const Ordering::Command& command) {
+    const ReplayInfo* commands = nullptr;
+    call.for_each_field(
+        [&](const Field& field) { commands = static_cast<const ReplayInfo*>(from_word<const Info>(field.address())); });
+    const ReplayData* replay = &data_->replays.emplace_back(ReplayData{call});
+    const Ordering::Replayed placed = ordering_.add_replay(count_of(data_->nodes), command, *commands->dag);
+    for (Vertex inner = 0; inner < commands->dag->size(); ++inner) {
+      if (commands->dag->is_junction(inner)) continue;
+      const StepInfo& step = *commands->steps[commands->dag->node(inner)];
+      data_->nodes.emplace_back(NodeData{step.description(), step.launch(), replay, command.queue,
+                                         number_of(command.thread), placed.first + inner, count_of(data_->waits)});
+    }
+    return placed.last;
+  }
+
+  void add_unrecorded_event(const Record& record, const Chunk& chunk) {
+    const QueueLog& log = log_of(chunk);
+    const bool follows = chunk.queue->in_order && !log.stamps.empty();
+    add_source(record, chunk, no_index, follows ? ordering_.command(log.index, log.stamps.size() - 1) : no_index);
+  }
+
+  void add_source(const Record& record, const Chunk& chunk, Vertex vertex, Vertex after) {
+    Index& newest = newest_source_.try_emplace({chunk.queue->serial, record.subject}, no_index).first->second;
+    sources_.push_back({record.stamp, record.event_type, vertex, after, newest});
+    newest = count_of(sources_) - 1;
+  }
+
+  /// Null if the event is not that of a logged command.
+  Source* source_of(const EventRef& event) {
+    const auto newest = newest_source_.find({Word{event.queue}, event.handle});
+    Index index = newest != newest_source_.end() ? newest->second : no_index;
+    while (index != no_index && sources_[index].stamp > event.horizon) index = sources_[index].older;
+    if (index == no_index) return nullptr;
+    // A pause logs each address once, so only a recorded command's type says anything.
+    const bool is_recorded = sources_[index].after == no_index && sources_[index].vertex != no_index;
+    return !is_recorded || sources_[index].type == event.type ? &sources_[index] : nullptr;
+  }
+
+  /// The vertex of an event in a wait list, which is added if it has none yet.
+  Vertex vertex_for(const EventRef& event) {
+    if (event.type == CL_COMMAND_USER) {
+      const auto [known, is_new] = user_events_.try_emplace(event.horizon, no_index);
+      if (is_new) known->second = add_event(Op::user_event, 0);
+      return known->second;
+    }
+    if (Source* source = source_of(event)) {
+      if (source->vertex == no_index) source->vertex = add_event(Op::external, 0, source->after);
+      return source->vertex;
+    }
+    const auto [known, is_new] = external_events_.try_emplace(external_key(event), no_index);
+    if (is_new) known->second = add_event(Op::external, 0);
+    return known->second;
+  }
+
+  /// On a queue of this graph, a new event at the same address would have been logged. Elsewhere it may have come with
+  /// any new command, and two nodes for one event say nothing false.
+  std::pair<Word, Word> external_key(const EventRef& event) {
+    if (own_queues_.empty()) {
+      for (const auto& chunk : contents_.chunks) {
+        if (chunk->queue != nullptr) own_queues_.insert(chunk->queue->serial);
+      }
+    }
+    return {event.handle, mix(mix(event.queue, event.type), own_queues_.count(event.queue) != 0 ? 0 : event.horizon)};
+  }
+
+  /// The vertex of an event that the host waited for, or of the last one known to precede it, or `no_index`.
+  Vertex awaited_vertex(const EventRef& event) {
+    if (event.type == CL_COMMAND_USER) {
+      const auto known = user_events_.find(event.horizon);
+      return known != user_events_.end() ? known->second : no_index;
+    }
+    if (const Source* source = source_of(event)) return source->vertex != no_index ? source->vertex : source->after;
+    const auto known = external_events_.find(external_key(event));
+    return known != external_events_.end() ? known->second : no_index;
+  }
+
+  void add_wait(const Record& record, const Chunk& chunk) {
+    const Span<const Word> description = (*chunk.pool)[record.description];
+    const bool is_callback = Described(description).op() == Op::callback;
+    const Index thread = thread_of(description.first, is_callback);
+    const QueueLog& log = log_of(chunk);
+    const auto count = static_cast<std::size_t>(std::upper_bound(log.stamps.begin(), log.stamps.end(), record.subject) -
+                                                log.stamps.begin());
+    Vertex target = no_index;
+    if (record.kind == RecordKind::wait_for_event) {
+      target = awaited_vertex(record.events()[0]);
+    } else if (count != 0 && (record.kind == RecordKind::wait_for_queue || log.stamps[count - 1] == record.subject)) {
+      target = ordering_.command(log.index, count - 1);
+    }
+    if (target == no_index) return;
+
+    // One call that waits for several events has a record for each.
+    if (std::exchange(last_wait_, record.stamp) != record.stamp) {
+      data_->waits.push_back({description.first});
+    }
+    const Index wait = count_of(data_->waits) - 1;
+
+    if (record.kind == RecordKind::wait_for_queue) {
+      ordering_.wait_for_queue(wait, thread, log.index, count);
+    } else {
+      ordering_.wait_for(wait, thread, target, is_callback);
+    }
+  }
+
+  void list_gaps() {
+    std::vector<std::string>& gaps = data_->gaps;
+    if constexpr (!recording_compiled) {
+      gaps.emplace_back("Nothing is recorded: CLVIZ_DISABLE is defined.");
+      return;
+    }
+    if (interception() == Interception::none) {
+      gaps.emplace_back(
+          "Partial coverage: interception is off, so only calls on clviz::Queue, Event and Kernel are seen.");
+    } else if (interception() == Interception::module) {
+      gaps.emplace_back(
+          "Partial coverage: only calls from libraries that include clviz are seen. Link them before OpenCL to see "
+          "all.");
+    }
+    for (const std::string& gap : the<Gaps>().all()) gaps.push_back("Partial coverage: " + gap);
+    if (data_->dropped != 0) gaps.push_back(std::to_string(data_->dropped) + " older commands were dropped.");
+    if (!store_.has_queue)
+      gaps.emplace_back("No queue has been attached. One assigned through a cl::CommandQueue& needs Graph::attach.");
+    if (store_.joined_late)
+      gaps.emplace_back(
+          "A queue was assigned through a cl::CommandQueue&; commands before its first use as a clviz::Queue are "
+          "missing.");
+    if (blocked_calls_ != 0)
+      gaps.push_back(std::to_string(blocked_calls_) + " blocking commands have not returned yet and are not shown.");
+    if (store_.skipped) gaps.emplace_back("Commands submitted while paused, and the order they impose, are not shown.");
+    if (externals_ != 0)
+      gaps.emplace_back(
+          "External nodes are events of commands outside this recording; what those wait for is not shown.");
+  }
+
+  const Store& store_;
+  std::size_t blocked_calls_;
+  Store::Contents contents_;
+  std::shared_ptr<SnapshotData> data_ = std::make_shared<SnapshotData>();
+  std::vector<Entry> entries_;
+  Ordering ordering_{0};
+  std::unordered_map<const QueueInfo*, QueueLog> logs_;
+  const QueueInfo* recent_queue_ = nullptr;
+  QueueLog* recent_log_ = nullptr;
+  std::unordered_map<Word, Index> threads_;
+  std::pair<Word, Index> recent_thread_{0, 0};
+  std::vector<Index*> thread_numbers_;
+  std::deque<Index> own_numbers_;
+  Index callback_number_ = no_index;
+  std::vector<Source> sources_;
+  PairMap newest_source_;
+  std::vector<Stamp> created_user_events_;
+  std::unordered_map<Stamp, Vertex> user_events_;
+  PairMap external_events_;
+  std::unordered_set<Word> own_queues_;
+  std::size_t externals_ = 0;
+  std::vector<Vertex> wait_list_;
+  Stamp last_wait_ = 0;
+};
+
+inline Snapshot build_snapshot(Store& store) { return SnapshotBuilder(store).build(); }
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+
+struct GraphOptions {
+  /// How many of the newest commands are kept. Fewer are if they average more than 256 bytes.
+  std::size_t max_commands = std::size_t{1} << 20U;
+};
+
+/// A recording of what some queues submit. Copies share it, and every method is safe on any thread at any time.
+/// Recording stops when the last copy is gone; each `Queue` holds one.
+class Graph {
+ public:
+  Graph() : Graph(GraphOptions()) {}
+  explicit Graph(GraphOptions options) : state_(std::make_shared<State>(options)) {}
+  // No move, so that there is no empty graph.
+  Graph(const Graph&) = default;
+  Graph& operator=(const Graph&) = default;
+  ~Graph() = default;
+
+  /// Records a plain queue from now on, through interception. A queue can be in several graphs.
+  cl_int attach(const cl::CommandQueue& queue) const { return attach(queue()); }
+  cl_int attach(cl_command_queue queue) const {
+    const auto held = detail::hold_queue(queue);
+    if (held == nullptr) return detail::raise(detail::fail_in_driver(CL_INVALID_COMMAND_QUEUE, "clviz::Graph::attach"));
+    held->record_into(state_->store);
+    return CL_SUCCESS;
+  }
+
+  /// Records every queue in the program from now on, those made later included.
+  void attach_all() const { detail::the<detail::QueueTable>().attach_all(state_->store); }
+
+  /// Leaves out commands until `resume()`. Host waits still count, since they order what was recorded.
+  void pause() const { state_->store->paused = true; }
+  void resume() const { state_->store->paused = false; }
+
+  /// Forgets all that was submitted so far. Queues stay attached.
+  void clear() const { state_->store->clear(); }
+
+  /// What has been recorded up to now. It never waits for the device.
+  Snapshot snapshot() const { return detail::build_snapshot(*state_->store); }
+
+  cl_int print_dot(const std::filesystem::path& path, const DotOptions& options = {}) const {
+    return clviz::print_dot(snapshot(), path, options);
+  }
+  cl_int print_dot(std::ostream& out, const DotOptions& options = {}) const {
+    return clviz::print_dot(snapshot(), out, options);
+  }
+  /// Writes a new timestamped file in the working directory and returns its name, which is empty on failure.
+  std::string print_dot(const DotOptions& options = {}) const { return clviz::print_dot(snapshot(), options); }
+
+  friend bool operator==(const Graph& left, const Graph& right) { return left.state_ == right.state_; }
+  friend bool operator!=(const Graph& left, const Graph& right) { return !(left == right); }
+
+ private:
+  friend class Queue;
+
+  struct State {
+    std::shared_ptr<detail::Store> store;
+
+    explicit State(GraphOptions options) : store(std::make_shared<detail::Store>(options.max_commands)) {
+      detail::the<detail::QueueTable>().host.record_into(store);
+    }
+    State(const State&) = delete;
+    State& operator=(const State&) = delete;
+    ~State() { detail::the<detail::QueueTable>().detach_all(store); }
+  };
+
+  std::shared_ptr<State> state_;
+};
+
+namespace detail {
+struct DefaultGraph {
+  static constexpr Singleton singleton = Singleton::graph;
+  Graph graph;
+};
+}  // namespace detail
+
+/// Where a `Queue` made without a graph records.
+inline Graph& default_graph() { return detail::the<detail::DefaultGraph>().graph; }
+
+CLVIZ_END_NAMESPACE
+// Turns ordinary enqueue calls into the commands of a buffer.
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class QueueCapture final : public Capture, public std::enable_shared_from_this<QueueCapture> {
+ public:
+  static cl_int begin(cl_command_queue queue, const CommandBufferOptions& options) {
+    const char* const call = "clviz::Queue::begin_capture";
+    if (interception() != Interception::process && !options.wrappers_only) {
+      return fail(CL_INVALID_OPERATION, call,
+                  "without interception, calls that go around the wrappers would run instead of being captured; "
+                  "if there are none, set CommandBufferOptions::wrappers_only.");
+    }
+    cl_int error = CL_SUCCESS;
+    const auto capture = std::make_shared<QueueCapture>();
+    capture->recording_ = Recording::create(queue, options, error);
+    if (error != CL_SUCCESS) return error;
+    const std::lock_guard<std::mutex> lock(capture->mutex_);
+    return capture->claim(queue)
+               ? CL_SUCCESS
+               : fail(CL_INVALID_OPERATION, call, "the queue is already capturing; end that capture first.");
+  }
+
+  /// The finalized buffer, or null. The queues work as before in either case.
+  static std::shared_ptr<Recording> end(cl_command_queue queue, cl_int& error) {
+    const char* const call = "clviz::Queue::end_capture";
+    const std::shared_ptr<QueueCapture> capture = of(queue);
+    if (capture == nullptr) {
+      error = fail(CL_INVALID_OPERATION, call, "the queue is not capturing; call begin_capture first.");
+      return nullptr;
+    }
+    const std::lock_guard<std::mutex> lock(capture->mutex_);
+    if (capture->recording_ == nullptr || capture->recording_->queue() != queue) {
+      error = fail(CL_INVALID_OPERATION, call, "the queue only joined a capture; end it on the queue that began it.");
+      return nullptr;
+    }
+    const std::shared_ptr<Recording> recording = capture->stop();
+    if (capture->error_ == CL_SUCCESS) capture->check_joined(*recording);
+    error = capture->error_ != CL_SUCCESS ? fail(capture->error_, call, capture->cause_) : recording->finalize();
+    return error == CL_SUCCESS ? recording : nullptr;
+  }
+
+  /// Ends a capture without a result, leaving `last_error()` alone.
+  static void cancel(cl_command_queue queue) noexcept {
+    if (const std::shared_ptr<QueueCapture> capture = of(queue)) capture->released(*the<QueueTable>().find(queue));
+  }
+
+  cl_int add(const AnyCommand& command, const Call& call) noexcept override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (recording_ == nullptr)
+      return fail(CL_INVALID_OPERATION, name_of(command.op), "the capture has just ended on another thread.");
+    cl_int error = CL_OUT_OF_HOST_MEMORY;
+    if (!without_throwing([&] { error = try_to_add(command, call); })) fail_in_driver(error, name_of(command.op));
+    return error != CL_SUCCESS ? spoil(error, call.site) : error;
+  }
+
+  cl_int refuse_wait(Op op, Site site) noexcept override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return spoil(fail(CL_INVALID_OPERATION, name_of(op),
+                      "the host cannot wait for captured commands, which do not run yet; wait after the replay."),
+                 site);
+  }
+
+  void released(const QueueState& queue) noexcept override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (recording_ == nullptr) return;
+    if (&queue == members_.front()) {
+      stop();
+    } else if (const auto member = std::find(members_.begin(), members_.end(), &queue); member != members_.end()) {
+      leave(*std::exchange(*member, nullptr));
+    }
+  }
+
+ private:
+  static std::shared_ptr<QueueCapture> of(cl_command_queue queue) {
+    QueueState* state = the<QueueTable>().find(queue);
+    return std::static_pointer_cast<QueueCapture>(state != nullptr ? state->current_capture() : nullptr);
+  }
+
+  /// Makes the queue the next member, unless it is in a capture or would not stay known.
+  bool claim(cl_command_queue queue) {
+    QueueState* state = the<QueueTable>().find(queue);
+    if (state == nullptr || state->owners <= 0) return false;
+    members_.reserve(members_.size() + 1);
+    const std::lock_guard<SpinLock> guard(state->lock);
+    if (state->capture != nullptr) return false;
+    members_.push_back(state);
+    state->capture = shared_from_this();
+    ++the<QueueTable>().diversions;
+    state->capturing = true;
+    return true;
+  }
+
+  static void leave(QueueState& queue) {
+    const std::lock_guard<SpinLock> guard(queue.lock);
+    queue.capturing = false;
+    queue.capture.reset();
+    --the<QueueTable>().diversions;
+  }
+
+  std::shared_ptr<Recording> stop() {
+    for (QueueState* member : members_) {
+      if (member != nullptr) leave(*member);
+    }
+    return std::move(recording_);
+  }
+
+  /// Keeps the first failure, whose sentence is this thread's last error.
+  cl_int spoil(cl_int error, Site site) noexcept {
+    if (error_ != CL_SUCCESS) return error;
+    error_ = error;
+    without_throwing([&] { cause_ = "the capture failed at " + place_text(site) + ". " + last_error(); });
+    return error;
+  }
+
+  std::string place_text(Site site) const {
+    std::string text = site.file != nullptr
+                           ? site_text(site)
+                           : "command " + std::to_string(recording_ != nullptr ? recording_->steps().size() : 0);
+    if (const ScopeInfo* scope = this_thread().scope) text += " in scope \"" + scope->name + '"';
+    return text;
+  }
+
+  cl_int try_to_add(const AnyCommand& command, const Call& call) {
+    const char* const name = name_of(command.op);
+    Recording::Place place{name, call.site};
+    // Joining comes first, so that a side queue's later commands do not run after a failure.
+    if (const Fault fault = join(call.queue, place.queue)) return fail(fault.code, name, fault.text);
+    if (error_ != CL_SUCCESS) return fail(CL_INVALID_OPERATION, name, cause_);
+    if (call.blocking != CL_FALSE)
+      return fail(CL_INVALID_OPERATION, name,
+                  "a blocking call cannot be captured; make it before or after the replay.");
+    if ((call.wait_count == 0) != (call.wait_list == nullptr))
+      return fail(CL_INVALID_EVENT_WAIT_LIST, name, "the count and the list disagree.");
+    std::vector<Vertex> waits;
+    for (cl_event event : Span<const cl_event>{call.wait_list, call.wait_count}) {
+      const SpecialEvent* special = the<SpecialEvents>().find(event);
+      if (special == nullptr || special->capture.lock().get() != this) {
+        return fail(CL_INVALID_EVENT_WAIT_LIST, name,
+                    "it waits for an event from outside the capture; give that event to enqueueCommandBuffer instead.");
+      }
+      waits.push_back(special->vertex);
+    }
+    place.waits = {waits.data(), waits.size()};
+    Vertex vertex = 0;
+    if (const cl_int error = store(command, place, vertex)) return error;
+    return call.event != nullptr ? make_event(vertex, *call.event) : CL_SUCCESS;
+  }
+
+  Fault join(cl_command_queue queue, Index& number) {
+    const QueueState* state = the<QueueTable>().find(queue);
+    number = static_cast<Index>(std::find(members_.begin(), members_.end(), state) - members_.begin());
+    if (state != nullptr && number < members_.size()) return {};
+    const Target other = Recording::target_of(queue);
+    if (other.context != recording_->target().context || other.device != recording_->target().device) {
+      return {CL_INVALID_COMMAND_QUEUE, "only a queue of the same context and device can join a capture."};
+    }
+    if (!claim(queue))
+      return {CL_INVALID_OPERATION, "the queue cannot join the capture; make it a clviz::Queue that is in no other."};
+    number = recording_->add_queue(queue);
+    return {};
+  }
+
+  cl_int store(const AnyCommand& command, const Recording::Place& place, Vertex& vertex) {
+    const size_t one = 1;
+    unsigned char byte = 0;
+    std::optional<Storable> stored;
+    switch (command.op) {
+      case Op::replay: return recording_->add_all(command.as<Replay>().recording, place, vertex);
+      case Op::task: stored = NDRange{command.kernel, 1, nullptr, &one, &one}; break;
+      case Op::marker_1_1: stored = Marker{}; break;
+      case Op::barrier_1_1:
+      case Op::barrier_on_events: stored = Barrier{}; break;
+      case Op::usm_set:
+        byte = static_cast<unsigned char>(command.as<UsmSet>().value);
+        stored = UsmFill{command.as<UsmSet>().target, &byte, 1, command.as<UsmSet>().size};
+        break;
+      default: stored = storable(command, static_cast<Storable*>(nullptr));
+    }
+    if (!stored)
+      return fail(CL_INVALID_OPERATION, place.call,
+                  "this command cannot be captured; enqueue it before or after the replay.");
+    if (is_host_transfer(command.op) && !recording_->options().host_transfers) {
+      return fail(CL_INVALID_OPERATION, place.call,
+                  "every replay would use this host pointer; move the transfer out of the capture, or set "
+                  "CommandBufferOptions::host_transfers.");
+    }
+    return recording_->add(*stored, place, vertex);
+  }
+
+  template <class... Commands>
+  static std::optional<Storable> storable(const AnyCommand& command, std::variant<Commands...>* /*kinds*/) {
+    std::optional<Storable> stored;
+    ((command.op == Commands::op ? static_cast<void>(stored = command.as<Commands>()) : void()), ...);
+    return stored;
+  }
+
+  cl_int make_event(Vertex vertex, cl_event& event) {
+    cl_int error = CL_SUCCESS;
+    cl_event made = driver().clCreateUserEvent(recording_->target().context, &error);
+    if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateUserEvent");
+    // Complete, so that a wait which clviz does not see cannot hang.
+    clSetUserEventStatus(made, CL_COMPLETE);
+    the<SpecialEvents>().add_captured(made, weak_from_this(), vertex);
+    event = made;
+    return CL_SUCCESS;
+  }
+
+  /// Every command must lead to one on the first queue, or the replay's end would not be the end of its work.
+  void check_joined(const Recording& recording) {
+    error_ = CL_INVALID_OPERATION;
+    if (recording.steps().empty()) {
+      cause_ = "nothing was captured; check that the code enqueues on this queue.";
+      return;
+    }
+    const Ordering& ordering = recording.ordering();
+    std::vector<bool> is_joined(ordering.dag().size());
+    for (std::size_t at = 0; at < ordering.command_count(0); ++at) is_joined[ordering.command(0, at)] = true;
+    for (Vertex vertex = ordering.dag().size(); vertex-- > 0;) {
+      if (!is_joined[vertex] && !ordering.dag().is_junction(vertex)) {
+        const Step& step = *recording.steps()[ordering.dag().node(vertex)];
+        const std::string site = site_text(step.source().site);
+        cause_ = (step.launch() != nullptr ? step.kernel().info->name : name_of(op_of(step.command()))) +
+                 (site.empty() ? "" : " at " + site) + " on queue " +
+                 recording.recorded_queue(step.source().queue).name +
+                 " was never joined back; make the capturing queue wait for its event.";
+        return;
+      }
+      for (const Link& link : ordering.dag().links_to(vertex))
+        is_joined[link.from] = is_joined[link.from] || is_joined[vertex];
+    }
+    error_ = CL_SUCCESS;
+  }
+
+  std::mutex mutex_;
+  std::shared_ptr<Recording> recording_;  ///< Null once the capture has ended.
+  std::vector<QueueState*> members_;      ///< By their numbers in the recording. Null for one that was released.
+  cl_int error_ = CL_SUCCESS;
+  std::string cause_;
+};
+
+}  // namespace detail
 CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
@@ -6143,8 +8501,12 @@ class Queue : public cl::CommandQueue {
   Queue(const Graph& graph, const cl_command_queue& queue, bool retain = false)
       : Queue(graph, cl::CommandQueue(queue, retain)) {}
 
-  Queue(QueueFlags flags, cl_int* error) : Queue(default_graph(), flags, error) {}
-  Queue(const Graph& graph, QueueFlags flags, cl_int* error) : Queue(graph, cl::CommandQueue(flags.bits, error)) {}
+  Queue(cl_command_queue_properties flags, cl_int* error = nullptr) : Queue(default_graph(), flags, error) {}
+  Queue(cl::QueueProperties flags, cl_int* error = nullptr) : Queue(default_graph(), flags, error) {}
+  Queue(const Graph& graph, cl_command_queue_properties flags, cl_int* error = nullptr)
+      : Queue(graph, cl::CommandQueue(flags, error)) {}
+  Queue(const Graph& graph, cl::QueueProperties flags, cl_int* error = nullptr)
+      : Queue(graph, cl::CommandQueue(flags, error)) {}
 
   explicit Queue(const cl::Context& context, QueueFlags flags = {}, cl_int* error = nullptr)
       : Queue(default_graph(), context, flags, error) {}
@@ -6296,10 +8658,10 @@ class Queue : public cl::CommandQueue {
   }
 
   // Shared memory is given as a pointer, a `cl::pointer`, or a `cl::vector`, which needs no size.
-  template <class Target, class Source>
-  cl_int enqueueMemcpySVM(Target&& target, const Source& source, cl_bool blocking, size_t size, WaitList events = {},
-                          cl::Event* event = nullptr, Site site = Site::here()) const {
-    return run(detail::SvmCopy{address(target), address(source), size}, events, event, site, blocking);
+  template <class = void>
+  cl_int enqueueMemcpySVM(SharedPointer target, SharedPointer source, cl_bool blocking, size_t size,
+                          WaitList events = {}, cl::Event* event = nullptr, Site site = Site::here()) const {
+    return run(detail::SvmCopy{target.address, source.address, size}, events, event, site, blocking);
   }
   template <class T, class Allocator>
   cl_int enqueueMemcpySVM(cl::vector<T, Allocator>& target, const cl::vector<T, Allocator>& source, cl_bool blocking,
@@ -6308,10 +8670,10 @@ class Queue : public cl::CommandQueue {
       return detail::raise_as(detail::fail_in_driver(CL_INVALID_VALUE, "clEnqueueSVMMemcpy"), "clEnqueueSVMMemcpy");
     return run(detail::SvmCopy{target.data(), source.data(), source.size() * sizeof(T)}, events, event, site, blocking);
   }
-  template <class Shared, class Pattern>
-  cl_int enqueueMemFillSVM(Shared&& target, Pattern pattern, size_t size, WaitList events = {},
+  template <class = void, class Pattern>
+  cl_int enqueueMemFillSVM(SharedPointer target, Pattern pattern, size_t size, WaitList events = {},
                            cl::Event* event = nullptr, Site site = Site::here()) const {
-    return run(detail::SvmFill{address(target), &pattern, sizeof pattern, size}, events, event, site);
+    return run(detail::SvmFill{target.address, &pattern, sizeof pattern, size}, events, event, site);
   }
   template <class T, class Allocator, class Pattern>
   cl_int enqueueMemFillSVM(cl::vector<T, Allocator>& target, Pattern pattern, WaitList events = {},
@@ -6319,27 +8681,32 @@ class Queue : public cl::CommandQueue {
     return run(detail::SvmFill{target.data(), &pattern, sizeof pattern, target.size() * sizeof(T)}, events, event,
                site);
   }
-  template <class Shared>
-  cl_int enqueueMapSVM(Shared&& shared, cl_bool blocking, cl_map_flags flags, size_t size, WaitList events = {},
+  template <class = void>
+  cl_int enqueueMapSVM(SharedPointer shared, cl_bool blocking, cl_map_flags flags, size_t size, WaitList events = {},
                        cl::Event* event = nullptr, Site site = Site::here()) const {
-    return run(detail::SvmMap{flags, address(shared), size}, events, event, site, blocking);
+    return run(detail::SvmMap{flags, shared.address, size}, events, event, site, blocking);
   }
   template <class T, class Allocator>
   cl_int enqueueMapSVM(cl::vector<T, Allocator>& shared, cl_bool blocking, cl_map_flags flags, WaitList events = {},
                        cl::Event* event = nullptr, Site site = Site::here()) const {
     return run(detail::SvmMap{flags, shared.data(), shared.size() * sizeof(T)}, events, event, site, blocking);
   }
-  template <class Shared>
-  cl_int enqueueUnmapSVM(Shared&& shared, WaitList events = {}, cl::Event* event = nullptr,
+  template <class = void>
+  cl_int enqueueUnmapSVM(SharedPointer shared, WaitList events = {}, cl::Event* event = nullptr,
                          Site site = Site::here()) const {
-    return run(detail::SvmUnmap{address(shared)}, events, event, site);
+    return run(detail::SvmUnmap{shared.address}, events, event, site);
+  }
+  template <class T, class Allocator>
+  cl_int enqueueUnmapSVM(cl::vector<T, Allocator>& shared, WaitList events = {}, cl::Event* event = nullptr,
+                         Site site = Site::here()) const {
+    return run(detail::SvmUnmap{shared.data()}, events, event, site);
   }
   template <class Shared>
   cl_int enqueueMigrateSVM(const cl::vector<Shared>& shared, const cl::vector<size_t>& sizes,
                            cl_mem_migration_flags flags = 0, WaitList events = {}, cl::Event* event = nullptr,
                            Site site = Site::here()) const {
     cl::vector<const void*> pointers;
-    for (const Shared& one : shared) pointers.push_back(address(one));
+    for (const Shared& one : shared) pointers.push_back(detail::address(one));
     return run(detail::SvmMigrate{count(&pointers), pointers.data(), sizes.empty() ? nullptr : sizes.data(), flags},
                events, event, site);
   }
@@ -6374,6 +8741,40 @@ class Queue : public cl::CommandQueue {
 
   cl_int finish(Site site = Site::here()) const { return detail::raise_as(detail::finish(handle(), site), "clFinish"); }
 
+  /// Replays a buffer as one command. This queue needs the context and device of the buffer's own.
+  cl_int enqueueCommandBuffer(const CommandBuffer& buffer, WaitList events = {}, cl::Event* event = nullptr,
+                              Site site = Site::here()) const {
+    cl_command_queue queue = handle();
+    return buffer.enqueue({&queue, 1}, events, event, site);
+  }
+
+  /// Returns what `work` enqueues on this queue as a finalized buffer, and runs none of it. On failure there is no
+  /// buffer. Whatever fails or is thrown, the queues work as before.
+  template <class Work>
+  CommandBuffer capture(Work&& work, const CommandBufferOptions& options = {}, cl_int* error = nullptr) const {
+    if (const cl_int failure = begin_capture(options)) {
+      if (error != nullptr) *error = failure;
+      return {};
+    }
+    std::unique_ptr<_cl_command_queue, void (*)(cl_command_queue)> if_thrown(object_, detail::QueueCapture::cancel);
+    std::forward<Work>(work)();
+    static_cast<void>(if_thrown.release());
+    return end_capture(error);
+  }
+
+  /// Until `end_capture`, commands that any thread enqueues on this queue are captured.
+  cl_int begin_capture(const CommandBufferOptions& options = {}) const {
+    return detail::raise(detail::QueueCapture::begin(handle(), options));
+  }
+
+  CommandBuffer end_capture(cl_int* error = nullptr) const {
+    cl_int code = CL_SUCCESS;
+    CommandBuffer buffer(detail::QueueCapture::end(object_, code));
+    if (error != nullptr) *error = code;
+    detail::raise(code);
+    return buffer;
+  }
+
  private:
   void attach() const {
     state_ = detail::hold_queue(object_);
@@ -6383,8 +8784,11 @@ class Queue : public cl::CommandQueue {
   /// The handle can be replaced through the base class, behind this object's back.
   cl_command_queue handle() const {
     if (object_ != attached_) {
-      const std::lock_guard<std::recursive_mutex> lock(detail::registry().mutex);
+      static std::mutex mutex;
+      const std::lock_guard<std::mutex> lock(mutex);
+      const detail::QueueState* before = state_.get();
       attach();
+      if (state_ != nullptr && state_.get() != before) graph().state_->store->joined_late = true;
     }
     return object_;
   }
@@ -6415,19 +8819,6 @@ class Queue : public cl::CommandQueue {
     return count(objects) != 0 ? reinterpret_cast<const cl_mem*>(objects->data()) : nullptr;
   }
 
-  template <class T>
-  static T* address(T* pointer) {
-    return pointer;
-  }
-  template <class T, class Deleter>
-  static T* address(const std::unique_ptr<T, Deleter>& pointer) {
-    return pointer.get();
-  }
-  template <class Vector>
-  static auto address(Vector& container) -> decltype(container.data()) {
-    return container.data();
-  }
-
   std::optional<Graph> graph_;
   mutable std::shared_ptr<detail::QueueState> state_;
   cl_command_queue attached_ = nullptr;
@@ -6435,43 +8826,1305 @@ class Queue : public cl::CommandQueue {
 
 CLVIZ_END_NAMESPACE
 
-#include <map>
-#include <memory>
-#include <mutex>
+CLVIZ_BEGIN_NAMESPACE
+
+/// Captures a piece of work the first time it is asked for on a queue, and replays it from then on.
+///
+/// The key must cover all that changes what the work enqueues, such as a batch size. Threads may share a cache, and a
+/// queue too if all that they enqueue on it meanwhile goes through the cache.
+template <class Key = std::size_t>
+class CaptureCache {
+ public:
+  explicit CaptureCache(CommandBufferOptions options = {}) : options_(options) {}
+
+  /// A capture that fails is not kept, and nothing runs.
+  template <class Work>
+  cl_int enqueue(const Queue& queue, const Key& key, Work&& work, WaitList events = {}, cl::Event* event = nullptr,
+                 Site site = Site::here()) {
+    const std::shared_ptr<ForQueue> own = for_queue(queue);
+    const std::lock_guard<std::recursive_mutex> lock(own->mutex);
+    auto known = own->buffers.find(key);
+    if (known == own->buffers.end()) {
+      cl_int error = CL_SUCCESS;
+      CommandBuffer captured = queue.capture(std::forward<Work>(work), options_, &error);
+      if (error != CL_SUCCESS) return error;
+      known = own->buffers.emplace(key, std::move(captured)).first;
+    }
+    return queue.enqueueCommandBuffer(known->second, events, event, site);
+  }
+
+  /// Lets go of every buffer, and so of the queues and objects that they keep alive.
+  void clear() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    queues_.clear();
+  }
+
+ private:
+  struct ForQueue {
+    std::recursive_mutex mutex;
+    std::map<Key, CommandBuffer> buffers;
+  };
+
+  /// A buffer keeps its queue alive, so a handle with any buffers is never reused.
+  std::shared_ptr<ForQueue> for_queue(const Queue& queue) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    std::shared_ptr<ForQueue>& own = queues_[queue()];
+    if (own == nullptr) own = std::make_shared<ForQueue>();
+    return own;
+  }
+
+  CommandBufferOptions options_;
+  std::mutex mutex_;
+  std::map<cl_command_queue, std::shared_ptr<ForQueue>> queues_;
+};
+
+CLVIZ_END_NAMESPACE
+
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
+
+// cl_khr_command_buffer and its mutable dispatch, as C entry points.
+
+#include <memory>
+#include <vector>
+
+// The objects behind the handles of the C extensions.
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// The object's address is the handle. Being in the table is what makes a handle valid, so a bad one is never read.
+struct HandleEntry : Tracked {
+  enum class Kind { command_buffer, mutable_command, dot_graph };
+
+  Kind kind = Kind::command_buffer;
+  std::atomic<cl_uint> references{0};
+  std::shared_ptr<void> object;
+};
+
+class Handles : public TableOf<HandleEntry> {
+ public:
+  static constexpr Singleton singleton = Singleton::handles;
+
+  template <class Object>
+  void* add(const std::shared_ptr<Object>& object) {
+    const std::lock_guard<std::mutex> lock(mutex);
+    assign(object.get(), [&](HandleEntry& entry) {
+      entry.kind = Object::kind;
+      entry.references = 1;
+      entry.object = object;
+    });
+    return object.get();
+  }
+
+  template <class Object>
+  Object* get(void* handle) {
+    const HandleEntry* entry = find(handle);
+    return entry != nullptr && entry->kind == Object::kind ? static_cast<Object*>(handle) : nullptr;
+  }
+
+  /// Returns the object if that was the last reference.
+  std::shared_ptr<void> release(const void* handle) {
+    HandleEntry& entry = *find(handle);
+    if (--entry.references != 0) return nullptr;
+    const std::lock_guard<std::mutex> lock(mutex);
+    std::shared_ptr<void> object = std::move(entry.object);
+    erase(&entry);
+    return object;
+  }
+};
+
+/// The body of a C entry point, which no exception may leave.
+template <class Work>
+cl_int as_c_call(Work work) noexcept {
+  cl_int error = CL_OUT_OF_HOST_MEMORY;
+  without_throwing([&] { error = work(); });
+  return error;
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+// Extension lookup, which hands out entry points that record.
+
+#include <optional>
+#include <string_view>
+
+// How the cl* definitions are declared. Every source file that includes clviz has them and the linker keeps one.
+// `used` emits them for callers elsewhere. `protected` exports them even under hidden visibility, and makes a plug-in
+// call its own rather than the loader's.
+
+#if defined(__ELF__) && !defined(CLVIZ_NO_INTERCEPT)
+#define CLVIZ_INTERCEPTS
+#define CLVIZ_HOOK extern "C" inline __attribute__((used, noinline, visibility("protected")))
+#endif
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// The C entry point of a command whose operands are the call's, in order.
+template <class Command, class... Operands>
+cl_int CL_API_CALL enqueue_entry(cl_command_queue queue, Operands... operands, cl_uint wait_count,
+                                 const cl_event* wait_list, cl_event* event) {
+  return submit(Command{operands...}, {queue, wait_count, wait_list, event});
+}
+
+inline cl_int CL_API_CALL usm_copy_entry(cl_command_queue queue, cl_bool blocking, void* target, const void* source,
+                                         size_t size, cl_uint wait_count, const cl_event* wait_list, cl_event* event) {
+  return submit(UsmCopy{target, source, size}, {queue, wait_count, wait_list, event, blocking});
+}
+
+inline cl_int CL_API_CALL usm_argument_entry(cl_kernel kernel, cl_uint index, const void* pointer) {
+  return set_pointer_argument(kernel, index, ArgumentKind::usm, pointer);
+}
+
+template <class Function>
+void* address_of(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+template <class Command, class... Operands>
+void* enqueue_address() {
+  const EnqueueFunction<Operands...> function = enqueue_entry<Command, Operands...>;
+  return address_of(function);
+}
+
+inline bool starts_with(std::string_view text, std::string_view prefix) {
+  return text.substr(0, prefix.size()) == prefix;
+}
+
+/// The extensions that clviz offers. Only a program that calls `provide_extensions` compiles what is behind this.
+class Provider {
+ public:
+  Provider() = default;
+  Provider(const Provider&) = delete;
+  Provider& operator=(const Provider&) = delete;
+  virtual ~Provider() = default;
+
+  /// Nothing if the name is the driver's business. Null hides an entry point that could not take clviz's handles.
+  virtual std::optional<void*> entry(std::string_view name) const noexcept = 0;
+  virtual cl_int device_info(cl_device_id device, cl_uint name, const Reply& reply) const noexcept = 0;
+  virtual cl_int platform_info(cl_platform_id platform, cl_uint name, const Reply& reply) const noexcept = 0;
+};
+
+struct Provided {
+  static constexpr Singleton singleton = Singleton::provided;
+  std::atomic<const Provider*> provider{nullptr};
+};
+
+/// What to give the application in place of the driver's entry point `real`.
+CLVIZ_COLD inline void* recording_entry(const char* function, void* real) {
+  const Provider* provider = the<Provided>().provider;
+  if (const auto own = provider != nullptr && function != nullptr ? provider->entry(function) : std::nullopt)
+    return *own;
+  if (real == nullptr) return nullptr;
+  const std::string_view name = function;
+  if (name == name_of(Op::acquire_egl)) return enqueue_address<AcquireEgl, cl_uint, const cl_mem*>();
+  if (name == name_of(Op::release_egl)) return enqueue_address<ReleaseEgl, cl_uint, const cl_mem*>();
+  if (name == name_of(Op::acquire_gl)) return enqueue_address<AcquireGl, cl_uint, const cl_mem*>();
+  if (name == name_of(Op::release_gl)) return enqueue_address<ReleaseGl, cl_uint, const cl_mem*>();
+  if (name == name_of(Op::usm_copy)) return address_of(usm_copy_entry);
+  if (name == name_of(Op::usm_fill)) return enqueue_address<UsmFill, void*, const void*, size_t, size_t>();
+  if (name == name_of(Op::usm_set)) return enqueue_address<UsmSet, void*, cl_int, size_t>();
+  if (name == name_of(Op::usm_migrate))
+    return enqueue_address<UsmMigrate, const void*, size_t, cl_mem_migration_flags>();
+  if (name == name_of(Op::usm_advise)) return enqueue_address<UsmAdvise, const void*, size_t, cl_uint>();
+  if (name == "clSetKernelArgMemPointerINTEL") return address_of(usm_argument_entry);
+  if (starts_with(name, "clEnqueue") || starts_with(name, "clSetKernelArg") ||
+      starts_with(name, "clCreateCommandQueue")) {
+    the<Gaps>().add("The program looked up ", function, ", whose calls are not seen.");
+  }
+  return real;
+}
+
+}  // namespace detail
+
+/// `clGetExtensionFunctionAddressForPlatform` for programs without interception: USM and EGL calls made through the
+/// result are recorded.
+inline void* extension_function(cl_platform_id platform, const char* name) {
+  return detail::recording_entry(name, detail::driver().clGetExtensionFunctionAddressForPlatform(platform, name));
+}
+
+CLVIZ_END_NAMESPACE
+
+#ifdef CLVIZ_INTERCEPTS
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the headers' names vary with their version
+CLVIZ_HOOK void* clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char* name) {
+  using namespace clviz::detail;
+  if (name == nullptr || !starts_with(name, registry_prefix)) return clviz::extension_function(platform, name);
+  if (std::string_view(name) == registry_name) return &module_registry();
+  the<Gaps>().add("Part of the program has another version or configuration of clviz, and its calls may be missing.");
+  return nullptr;
+}
+
+CLVIZ_HOOK void* clGetExtensionFunctionAddress(const char* name) {
+  return clviz::detail::recording_entry(name, clviz::detail::driver().clGetExtensionFunctionAddress(name));
+}
+
+CLVIZ_HOOK cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, void* value,
+                                  size_t* size_out) {
+  using namespace clviz::detail;
+  const Provider* provider = the<Provided>().provider;
+  return provider != nullptr ? provider->device_info(device, name, {size, value, size_out})
+                             : driver().clGetDeviceInfo(device, name, size, value, size_out);
+}
+
+CLVIZ_HOOK cl_int clGetPlatformInfo(cl_platform_id platform, cl_platform_info name, size_t size, void* value,
+                                    size_t* size_out) {
+  using namespace clviz::detail;
+  const Provider* provider = the<Provided>().provider;
+  return provider != nullptr ? provider->platform_info(platform, name, {size, value, size_out})
+                             : driver().clGetPlatformInfo(platform, name, size, value, size_out);
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+#endif
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct BufferHandle {
+  static constexpr auto kind = HandleEntry::Kind::command_buffer;
+  std::shared_ptr<Recording> recording;
+  std::vector<void*> commands;
+
+  BufferHandle() = default;
+  BufferHandle(const BufferHandle&) = delete;
+  BufferHandle& operator=(const BufferHandle&) = delete;
+  ~BufferHandle() {
+    for (void* command : commands) the<Handles>().release(command);
+  }
+};
+
+struct CommandHandle {
+  static constexpr auto kind = HandleEntry::Kind::mutable_command;
+  BufferHandle* buffer;
+  std::size_t index;
+};
+
+template <class Work>
+cl_int with_buffer(void* handle, Work work) noexcept {
+  auto* buffer = the<Handles>().get<BufferHandle>(handle);
+  if (buffer == nullptr) return khr::invalid_command_buffer;
+  return as_c_call([&] {
+    const std::lock_guard<std::recursive_mutex> lock(buffer->recording->mutex);
+    return work(*buffer);
+  });
+}
+
+inline void* create_buffer_handle(cl_uint count, const cl_command_queue* queues, const cl_ulong* properties,
+                                  Backend backend, cl_int* error_out) {
+  void* handle = nullptr;
+  const cl_int error = as_c_call([&] {
+    cl_int code = CL_SUCCESS;
+    const auto buffer = std::make_shared<BufferHandle>();
+    buffer->recording = create_recording({queues, count}, properties, {backend}, code);
+    if (code == CL_SUCCESS) handle = the<Handles>().add(buffer);
+    return code;
+  });
+  if (error_out != nullptr) *error_out = error;
+  return handle;
+}
+
+template <Backend Which>
+void* CL_API_CALL create_buffer_entry(cl_uint count, const cl_command_queue* queues, const cl_ulong* properties,
+                                      cl_int* error) {
+  return create_buffer_handle(count, queues, properties, Which, error);
+}
+
+inline cl_int CL_API_CALL retain_buffer_entry(void* handle) {
+  if (the<Handles>().get<BufferHandle>(handle) == nullptr) return khr::invalid_command_buffer;
+  ++the<Handles>().find(handle)->references;
+  return CL_SUCCESS;
+}
+
+inline cl_int CL_API_CALL release_buffer_entry(void* handle) {
+  if (the<Handles>().get<BufferHandle>(handle) == nullptr) return khr::invalid_command_buffer;
+  the<Handles>().release(handle);
+  return CL_SUCCESS;
+}
+
+inline cl_int CL_API_CALL finalize_entry(void* handle) {
+  return with_buffer(handle, [](BufferHandle& buffer) { return buffer.recording->finalize(); });
+}
+
+inline cl_int CL_API_CALL enqueue_buffer_entry(cl_uint count, const cl_command_queue* queues, void* handle,
+                                               cl_uint wait_count, const cl_event* wait_list, cl_event* event) {
+  return with_buffer(handle, [&](BufferHandle& buffer) {
+    return enqueue_recording(*buffer.recording, {queues, count}, {nullptr, wait_count, wait_list, event});
+  });
+}
+
+inline cl_int CL_API_CALL buffer_info_entry(void* handle, cl_uint name, size_t size, void* value, size_t* size_out) {
+  return with_buffer(handle, [&](BufferHandle& buffer) {
+    return query_recording(*buffer.recording, the<Handles>().find(handle)->references, name, {size, value, size_out});
+  });
+}
+
+inline cl_int record_through_handle(void* handle, const Storable& command, const RecordCall& call, void** command_out) {
+  return with_buffer(handle, [&](BufferHandle& buffer) {
+    const cl_int error = record_command(*buffer.recording, command, call);
+    if (error != CL_SUCCESS || command_out == nullptr) return error;
+    const CommandHandle made{&buffer, buffer.recording->steps().size() - 1};
+    *command_out = buffer.commands.emplace_back(the<Handles>().add(std::make_shared<CommandHandle>(made)));
+    return error;
+  });
+}
+
+/// The recording call of a command, in both layouts.
+template <class Command, class... Operands>
+struct RecordEntry {
+  static cl_int CL_API_CALL with_properties(void* buffer, cl_command_queue queue, const cl_ulong* properties,
+                                            Operands... operands, cl_uint wait_count, const cl_uint* wait_list,
+                                            cl_uint* sync_point, void** command) {
+    return record_through_handle(buffer, make(operands...),
+                                 {queue, properties, wait_count, wait_list, sync_point, command != nullptr}, command);
+  }
+
+  static cl_int CL_API_CALL without_properties(void* buffer, cl_command_queue queue, Operands... operands,
+                                               cl_uint wait_count, const cl_uint* wait_list, cl_uint* sync_point,
+                                               void** command) {
+    return with_properties(buffer, queue, nullptr, operands..., wait_count, wait_list, sync_point, command);
+  }
+
+  /// Null unless `name` is this call's.
+  static void* named(std::string_view name, cl_uint version) {
+    if (name != khr::call_for(Command::op)) return nullptr;
+    return Command::op == Op::nd_range || version >= khr::version_with_properties ? address_of(with_properties)
+                                                                                  : address_of(without_properties);
+  }
+
+ private:
+  static Command make(Operands... operands) {
+    if constexpr (Command::op == Op::copy_rect) {
+      return [](cl_mem source, cl_mem target, auto from, auto to, auto region, size_t from_row, size_t from_slice,
+                size_t to_row, size_t to_slice) {
+        return CopyRect{source, target, {from, from_row, from_slice}, {to, to_row, to_slice}, region};
+      }(operands...);
+    } else {
+      return {operands...};
+    }
+  }
+};
+
+inline void* record_entry(std::string_view name, cl_uint version) {
+  using Sizes = const size_t*;
+  for (const auto named :
+       {RecordEntry<NDRange, cl_kernel, cl_uint, Sizes, Sizes, Sizes>::named, RecordEntry<Barrier>::named,
+        RecordEntry<CopyBuffer, cl_mem, cl_mem, size_t, size_t, size_t>::named,
+        RecordEntry<CopyRect, cl_mem, cl_mem, Sizes, Sizes, Sizes, size_t, size_t, size_t, size_t>::named,
+        RecordEntry<FillBuffer, cl_mem, const void*, size_t, size_t, size_t>::named,
+        RecordEntry<CopyImage, cl_mem, cl_mem, Sizes, Sizes, Sizes>::named,
+        RecordEntry<FillImage, cl_mem, const void*, Sizes, Sizes>::named,
+        RecordEntry<ImageToBuffer, cl_mem, cl_mem, Sizes, Sizes, size_t>::named,
+        RecordEntry<BufferToImage, cl_mem, cl_mem, size_t, Sizes, Sizes>::named,
+        RecordEntry<SvmCopy, void*, const void*, size_t>::named,
+        RecordEntry<SvmFill, void*, const void*, size_t, size_t>::named}) {
+    if (void* entry = named(name, version)) return entry;
+  }
+  return nullptr;
+}
+
+/// `cl_mutable_dispatch_config_khr`, without the header that it had before revision 0.9.2.
+struct DispatchConfig {
+  struct Value {
+    cl_uint key;
+    size_t size;
+    const void* value;
+  };
+
+  void* command;
+  cl_uint argument_count, svm_argument_count, exec_info_count, dimensions;
+  const Value *arguments, *svm_arguments, *exec_infos;
+  const size_t *offset, *global, *local;
+
+  void add_to(Update& update, const BufferHandle& buffer) const {
+    const auto* own = the<Handles>().get<CommandHandle>(command);
+    if (own == nullptr || own->buffer != &buffer)
+      return update.refuse(khr::invalid_mutable_command, "pass a mutable handle of this buffer.");
+    const auto checked = [&](const Value* list, cl_uint count) {
+      if ((count == 0) != (list == nullptr)) update.refuse(CL_INVALID_VALUE, "a count and its list disagree.");
+      return Span<const Value>{list, list != nullptr ? count : 0};
+    };
+    for (const Value& one : checked(arguments, argument_count))
+      update.set_argument(own->index, one.key, one.size, one.value);
+    for (const Value& one : checked(svm_arguments, svm_argument_count))
+      update.set_svm_argument(own->index, one.key, one.value);
+    for (const Value& one : checked(exec_infos, exec_info_count))
+      update.set_exec_info(own->index, one.key, one.size, one.value);
+    update.set_ranges(own->index, dimensions, offset, global, local);
+  }
+};
+
+template <class Gather>
+cl_int update_through_handle(void* handle, Gather gather) {
+  return with_buffer(handle, [&](BufferHandle& buffer) {
+    Update update(*buffer.recording, "clUpdateMutableCommandsKHR");
+    if (buffer.recording->state() == khr::State::recording)
+      update.refuse(CL_INVALID_OPERATION, "finalize the buffer first.");
+    if ((property_of(*buffer.recording, khr::buffer_flags) & khr::is_mutable) == 0)
+      update.refuse(CL_INVALID_OPERATION, "create the buffer with CL_COMMAND_BUFFER_MUTABLE_KHR.");
+    if (!gather([&](const DispatchConfig& config) { config.add_to(update, buffer); }))
+      update.refuse(CL_INVALID_VALUE, "the list of changes is malformed.");
+    return update.apply();
+  });
+}
+
+inline cl_int CL_API_CALL update_entry(void* handle, cl_uint count, const cl_uint* types, const void** configs) {
+  return update_through_handle(handle, [&](auto add) {
+    if ((count == 0) != (types == nullptr) || (count == 0) != (configs == nullptr)) return false;
+    for (cl_uint at = 0; at < count; ++at) {
+      if (types[at] != 0 || configs[at] == nullptr) return false;
+      add(*static_cast<const DispatchConfig*>(configs[at]));
+    }
+    return true;
+  });
+}
+
+/// The form before revision 0.9.2 of mutable dispatch.
+struct ChainedConfig {
+  struct Dispatch {
+    cl_uint type;
+    const void* next;
+    DispatchConfig config;
+  };
+
+  cl_uint type;
+  const void* next;
+  cl_uint count;
+  const Dispatch* list;
+};
+
+inline cl_int CL_API_CALL chained_update_entry(void* handle, const ChainedConfig* base) {
+  return update_through_handle(handle, [&](auto add) {
+    if (base == nullptr || base->type != 0 || base->next != nullptr || (base->count == 0) != (base->list == nullptr))
+      return false;
+    for (const auto& dispatch : Span<const ChainedConfig::Dispatch>{base->list, base->count}) {
+      if (dispatch.type != 1) return false;
+      add(dispatch.config);
+    }
+    return true;
+  });
+}
+
+inline cl_int CL_API_CALL command_info_entry(void* handle, cl_uint name, size_t size, void* value, size_t* size_out) {
+  const auto* command = the<Handles>().get<CommandHandle>(handle);
+  if (command == nullptr) return khr::invalid_mutable_command;
+  return with_buffer(command->buffer, [&](BufferHandle& buffer) {
+    enum : cl_uint { queue = 0x12A0, owner, properties, kernel, dimensions, offset, global, local, type = 0x12AD };
+    const Reply reply{size, value, size_out};
+    const Step& step = *buffer.recording->steps()[command->index];
+    const NDRange& launch = *step.launch();
+    const std::array<size_t, 3> zeros{};
+    const auto range = [&](const size_t* sizes) {
+      return reply.bytes(sizes != nullptr ? sizes : zeros.data(), launch.dimensions * sizeof(size_t));
+    };
+    switch (name) {
+      case queue: return reply(buffer.recording->queue());
+      case owner: return reply(&buffer);
+      case properties: return reply(step.kernel().properties);
+      case kernel: return reply(step.kernel().original());
+      case dimensions: return reply(launch.dimensions);
+      case offset: return range(launch.offset);
+      case global: return range(launch.global);
+      case local: return range(step.kernel().has_local ? launch.local : nullptr);
+      case type: return reply(cl_command_type{CL_COMMAND_NDRANGE_KERNEL});
+      default: return CL_INVALID_VALUE;
+    }
+  });
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+// CLVizulayer's cl_ext_dot_graph and cl_ext_command_buffer_dot_print, as C entry points.
+
+#include <memory>
+#include <optional>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+inline constexpr cl_ulong dot_graph_flags = 0xDCBA;
+inline constexpr cl_ulong dot_print_flags = 0xABCD;
+
+struct GraphHandle {
+  static constexpr auto kind = HandleEntry::Kind::dot_graph;
+  Graph graph;
+  std::filesystem::path path;
+  DotOptions options;
+};
+
+inline std::optional<DotOptions> dot_options(const cl_ulong* properties, cl_ulong name) {
+  PropertyList list(properties);
+  const cl_ulong flags = list.take(name, 3).value_or(0);
+  DotOptions options;
+  options.color = (flags & 1U) != 0;
+  options.verbose = (flags & 2U) != 0;
+  return list.check() ? std::nullopt : std::optional(options);
+}
+
+inline void* CL_API_CALL create_graph_entry(cl_uint count, const cl_command_queue* queues, const cl_ulong* properties,
+                                            const char* path, cl_int* error_out) {
+  void* handle = nullptr;
+  const cl_int error = as_c_call([&] {
+    const std::optional<DotOptions> options = dot_options(properties, dot_graph_flags);
+    if (count == 0 || queues == nullptr || !options) return CL_INVALID_VALUE;
+    const auto made = std::make_shared<GraphHandle>(GraphHandle{Graph(), path != nullptr ? path : "", *options});
+    for (cl_command_queue queue : Span<const cl_command_queue>{queues, count}) {
+      if (Recording::target_of(queue).context == nullptr) return CL_INVALID_COMMAND_QUEUE;
+      made->graph.attach(queue);
+    }
+    handle = the<Handles>().add(made);
+    return CL_SUCCESS;
+  });
+  if (error_out != nullptr) *error_out = error;
+  return handle;
+}
+
+inline cl_int CL_API_CALL retain_graph_entry(void* handle) {
+  if (the<Handles>().get<GraphHandle>(handle) == nullptr) return CL_INVALID_VALUE;
+  ++the<Handles>().find(handle)->references;
+  return CL_SUCCESS;
+}
+
+/// The last release prints.
+inline cl_int CL_API_CALL release_graph_entry(void* handle) {
+  if (the<Handles>().get<GraphHandle>(handle) == nullptr) return CL_INVALID_VALUE;
+  return as_c_call([&] {
+    const auto last = std::static_pointer_cast<GraphHandle>(the<Handles>().release(handle));
+    return last != nullptr ? print_dot_somewhere(last->graph.snapshot(), last->path, last->options) : CL_SUCCESS;
+  });
+}
+
+inline cl_int CL_API_CALL print_buffer_entry(void* handle, const cl_ulong* properties, const char* path) {
+  return with_buffer(handle, [&](BufferHandle& buffer) {
+    const std::optional<DotOptions> options = dot_options(properties, dot_print_flags);
+    return options ? print_dot_somewhere(buffer.recording->snapshot(), path != nullptr ? path : "", *options)
+                   : CL_INVALID_VALUE;
+  });
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+
+/// The revisions to offer. By default those of the headers that the caller is compiled with, or the newest if the
+/// headers do not declare the extensions.
+struct ExtensionVersions {
+  cl_uint command_buffer;
+  cl_uint mutable_dispatch;
+};
+
+#if defined(CL_KHR_COMMAND_BUFFER_EXTENSION_VERSION) && \
+    defined(CL_KHR_COMMAND_BUFFER_MUTABLE_DISPATCH_EXTENSION_VERSION)
+#define CLVIZ_HEADER_VERSIONS \
+  { CL_KHR_COMMAND_BUFFER_EXTENSION_VERSION, CL_KHR_COMMAND_BUFFER_MUTABLE_DISPATCH_EXTENSION_VERSION }
+#elif defined(cl_khr_command_buffer)
+#define CLVIZ_HEADER_VERSIONS \
+  { detail::khr::version(0, 9, 0), detail::khr::version(0, 9, 0) }
+#else
+#define CLVIZ_HEADER_VERSIONS \
+  { detail::khr::version(0, 9, 8), detail::khr::version(0, 9, 5) }
+#endif
+
+namespace detail {
+
+class ExtensionProvider final : public Provider {
+ public:
+  ExtensionProvider(Backend backend, ExtensionVersions versions, const Provider* replaced)
+      : backend_(backend), versions_(versions), replaced_(replaced) {}
+
+  std::optional<void*> entry(std::string_view name) const noexcept override {
+    if (void* record = record_entry(name, versions_.command_buffer)) return record;
+    if (name == "clCreateCommandBufferKHR") {
+      if (backend_ == Backend::automatic) return address_of(create_buffer_entry<Backend::automatic>);
+      return backend_ == Backend::native ? address_of(create_buffer_entry<Backend::native>)
+                                         : address_of(create_buffer_entry<Backend::emulated>);
+    }
+    if (name == "clRetainCommandBufferKHR") return address_of(retain_buffer_entry);
+    if (name == "clReleaseCommandBufferKHR") return address_of(release_buffer_entry);
+    if (name == "clFinalizeCommandBufferKHR") return address_of(finalize_entry);
+    if (name == "clEnqueueCommandBufferKHR") return address_of(enqueue_buffer_entry);
+    if (name == "clGetCommandBufferInfoKHR") return address_of(buffer_info_entry);
+    if (name == "clUpdateMutableCommandsKHR") {
+      return versions_.mutable_dispatch >= khr::version(0, 9, 2) ? address_of(update_entry)
+                                                                 : address_of(chained_update_entry);
+    }
+    if (name == "clGetMutableCommandInfoKHR") return address_of(command_info_entry);
+    if (name == "clCreateDotGraphEXT") return address_of(create_graph_entry);
+    if (name == "clRetainDotGraphEXT") return address_of(retain_graph_entry);
+    if (name == "clReleaseDotGraphEXT") return address_of(release_graph_entry);
+    if (name == "clDotPrintCommandBufferEXT") return address_of(print_buffer_entry);
+    if (starts_with(name, "clCommand") || name.find("CommandBuffer") != std::string_view::npos) return nullptr;
+    return std::nullopt;
+  }
+
+  cl_int device_info(cl_device_id device, cl_uint name, const Reply& reply) const noexcept override {
+    const auto query = driver().clGetDeviceInfo;
+    const auto queue_properties = [&] { return info<cl_command_queue_properties>(query, device, 0x102A); };
+    if (device == nullptr) return CL_INVALID_DEVICE;
+    switch (name) {
+      case CL_DEVICE_EXTENSIONS: return list_names(query, device, name, reply);
+      case khr::device_extensions_with_version: return list_versions(query, device, name, reply);
+      case khr::device_required_queue_properties: return reply(cl_command_queue_properties{0});
+      case khr::device_supported_queue_properties: return reply(queue_properties());
+      case khr::device_mutable_capabilities: return reply(khr::every_field);
+      case khr::device_capabilities: {
+        constexpr cl_uint max_device_queues = 0x1051;
+        const bool lists_order = versions_.command_buffer < khr::version(0, 9, 6) &&
+                                 (queue_properties() & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0;
+        return reply(khr::can_printf | khr::can_run_simultaneously | (lists_order ? khr::can_run_out_of_order : 0) |
+                     (info<cl_uint>(query, device, max_device_queues) != 0 ? khr::can_enqueue_on_device : 0));
+      }
+      default: return query(device, name, reply.room, reply.value, reply.size);
+    }
+  }
+
+  cl_int platform_info(cl_platform_id platform, cl_uint name, const Reply& reply) const noexcept override {
+    const auto query = driver().clGetPlatformInfo;
+    if (name == CL_PLATFORM_EXTENSIONS) return list_names(query, platform, name, reply);
+    if (name == khr::platform_extensions_with_version) return list_versions(query, platform, name, reply);
+    return query(platform, name, reply.room, reply.value, reply.size);
+  }
+
+ private:
+  std::array<khr::NameVersion, 4> offered() const {
+    return {{{versions_.command_buffer, "cl_khr_command_buffer"},
+             {versions_.mutable_dispatch, "cl_khr_command_buffer_mutable_dispatch"},
+             {khr::version(0, 2, 0), "cl_ext_dot_graph"},
+             {khr::version(0, 2, 0), "cl_ext_command_buffer_dot_print"}}};
+  }
+
+  /// The driver's extensions of its own command buffers go too, since they could not take these.
+  static bool is_replaced(std::string_view extension) {
+    return extension.find("command_buffer") != std::string_view::npos || extension == "cl_ext_dot_graph";
+  }
+
+  template <class Query, class Handle>
+  cl_int list_names(Query query, Handle handle, cl_uint name, const Reply& reply) const noexcept {
+    return as_c_call([&] {
+      std::size_t size = 0;
+      if (const cl_int error = query(handle, name, 0, nullptr, &size)) return error;
+      const std::string given = text_info(query, handle, name) + ' ';
+      std::string names;
+      for (std::size_t at = 0, end = 0; (end = given.find(' ', at)) != std::string::npos; at = end + 1) {
+        if (end != at && !is_replaced(given.substr(at, end - at))) names.append(given, at, end - at + 1);
+      }
+      for (const khr::NameVersion& extension : offered()) (names += extension.name) += ' ';
+      names.back() = '\0';
+      return reply.bytes(names.data(), names.size());
+    });
+  }
+
+  template <class Query, class Handle>
+  cl_int list_versions(Query query, Handle handle, cl_uint name, const Reply& reply) const noexcept {
+    return as_c_call([&] {
+      auto all = array_info<khr::NameVersion>(query, handle, name);
+      // Code asks this for the revision even on OpenCL 1.2, where the driver has no answer.
+      all.erase(std::remove_if(all.begin(), all.end(), [](const auto& one) { return is_replaced(one.name); }),
+                all.end());
+      for (const khr::NameVersion& extension : offered()) all.push_back(extension);
+      return reply(all);
+    });
+  }
+
+  Backend backend_;
+  ExtensionVersions versions_;
+  [[maybe_unused]] const Provider* replaced_;  ///< Kept, because another thread may be using it.
+};
+
+}  // namespace detail
+
+/// From now on, code that asks any driver finds `cl_khr_command_buffer`, `cl_khr_command_buffer_mutable_dispatch`,
+/// `cl_ext_dot_graph` and `cl_ext_command_buffer_dot_print`, and gets clviz's. It needs interception.
+inline cl_int provide_extensions(Backend backend = Backend::automatic,
+                                 ExtensionVersions versions = CLVIZ_HEADER_VERSIONS) {
+  if (interception() == Interception::none) {
+    return detail::raise(detail::fail(CL_INVALID_OPERATION, "clviz::provide_extensions",
+                                      "it needs interception, which is off; use clviz::CommandBuffer directly."));
+  }
+  auto& provider = detail::the<detail::Provided>().provider;
+  provider = new detail::ExtensionProvider(backend, versions, provider);
+  return CL_SUCCESS;
+}
+
+#undef CLVIZ_HEADER_VERSIONS
+
+CLVIZ_END_NAMESPACE
+// The intercepted enqueue calls and host waits.
+
+#ifdef CLVIZ_INTERCEPTS
+
+#define CLVIZ_EVENTS cl_uint wait_count, const cl_event *wait_list, cl_event *event
+#define CLVIZ_CALL(blocking) \
+  { queue, wait_count, wait_list, event, blocking }
+#define CLVIZ_CALLER __builtin_return_address(0)
+#define CLVIZ_SUBMIT(blocking, ...) submit_from(CLVIZ_CALLER, clviz::detail::__VA_ARGS__, CLVIZ_CALL(blocking))
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+template <class Command>
+CLVIZ_ALWAYS_INLINE cl_int submit_from(const void* caller, const Command& command, const Call& call) {
+  return driver().code.holds(caller) ? command.enqueue(call) : submit(command, call);
+}
+
+/// For a map, whose last operand is where its pointer goes.
+template <class Map>
+void* map_from(const void* caller, Map command, const Call& call, cl_int* error_out) {
+  void* mapped = nullptr;
+  command.mapped = &mapped;
+  const cl_int error = submit_from(caller, command, call);
+  if (error_out != nullptr) *error_out = error;
+  return error == CL_SUCCESS ? mapped : nullptr;
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the headers' names vary with their version
+CLVIZ_HOOK cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
+                                         const size_t* offset, const size_t* global, const size_t* local,
+                                         CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, NDRange{kernel, dimensions, offset, global, local});
+}
+
+CLVIZ_HOOK cl_int clEnqueueTask(cl_command_queue queue, cl_kernel kernel, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, Task{kernel});
+}
+
+CLVIZ_HOOK cl_int clEnqueueNativeKernel(cl_command_queue queue, void (*function)(void*), void* arguments, size_t size,
+                                        cl_uint count, const cl_mem* objects, const void** locations, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, NativeKernel{function, arguments, size, count, objects, locations});
+}
+
+CLVIZ_HOOK cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset,
+                                      size_t size, void* host, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(blocking, ReadBuffer{buffer, offset, size, host});
+}
+
+CLVIZ_HOOK cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset,
+                                       size_t size, const void* host, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(blocking, WriteBuffer{buffer, offset, size, host});
+}
+
+CLVIZ_HOOK cl_int clEnqueueCopyBuffer(cl_command_queue queue, cl_mem source, cl_mem target, size_t source_offset,
+                                      size_t target_offset, size_t size, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, CopyBuffer{source, target, source_offset, target_offset, size});
+}
+
+CLVIZ_HOOK cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void* pattern, size_t pattern_size,
+                                      size_t offset, size_t size, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, FillBuffer{buffer, pattern, pattern_size, offset, size});
+}
+
+CLVIZ_HOOK void* clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, cl_map_flags flags,
+                                    size_t offset, size_t size, CLVIZ_EVENTS, cl_int* error) {
+  return map_from(CLVIZ_CALLER, clviz::detail::MapBuffer{buffer, flags, offset, size}, CLVIZ_CALL(blocking), error);
+}
+
+CLVIZ_HOOK cl_int clEnqueueReadBufferRect(cl_command_queue queue, cl_mem buffer, cl_bool blocking, const size_t* origin,
+                                          const size_t* host_origin, const size_t* region, size_t row, size_t slice,
+                                          size_t host_row, size_t host_slice, void* host, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(blocking,
+                      ReadRect{buffer, {origin, row, slice}, {host_origin, host_row, host_slice}, region, host});
+}
+
+CLVIZ_HOOK cl_int clEnqueueWriteBufferRect(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
+                                           const size_t* origin, const size_t* host_origin, const size_t* region,
+                                           size_t row, size_t slice, size_t host_row, size_t host_slice,
+                                           const void* host, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(blocking,
+                      WriteRect{buffer, {origin, row, slice}, {host_origin, host_row, host_slice}, region, host});
+}
+
+CLVIZ_HOOK cl_int clEnqueueCopyBufferRect(cl_command_queue queue, cl_mem source, cl_mem target,
+                                          const size_t* source_origin, const size_t* target_origin,
+                                          const size_t* region, size_t source_row, size_t source_slice,
+                                          size_t target_row, size_t target_slice, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, CopyRect{source,
+                                         target,
+                                         {source_origin, source_row, source_slice},
+                                         {target_origin, target_row, target_slice},
+                                         region});
+}
+
+CLVIZ_HOOK cl_int clEnqueueReadImage(cl_command_queue queue, cl_mem image, cl_bool blocking, const size_t* origin,
+                                     const size_t* region, size_t row, size_t slice, void* host, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(blocking, ReadImage{image, origin, region, row, slice, host});
+}
+
+CLVIZ_HOOK cl_int clEnqueueWriteImage(cl_command_queue queue, cl_mem image, cl_bool blocking, const size_t* origin,
+                                      const size_t* region, size_t row, size_t slice, const void* host, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(blocking, WriteImage{image, origin, region, row, slice, host});
+}
+
+CLVIZ_HOOK cl_int clEnqueueCopyImage(cl_command_queue queue, cl_mem source, cl_mem target, const size_t* source_origin,
+                                     const size_t* target_origin, const size_t* region, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, CopyImage{source, target, source_origin, target_origin, region});
+}
+
+CLVIZ_HOOK cl_int clEnqueueFillImage(cl_command_queue queue, cl_mem image, const void* color, const size_t* origin,
+                                     const size_t* region, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, FillImage{image, color, origin, region});
+}
+
+CLVIZ_HOOK cl_int clEnqueueCopyImageToBuffer(cl_command_queue queue, cl_mem image, cl_mem buffer, const size_t* origin,
+                                             const size_t* region, size_t offset, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, ImageToBuffer{image, buffer, origin, region, offset});
+}
+
+CLVIZ_HOOK cl_int clEnqueueCopyBufferToImage(cl_command_queue queue, cl_mem buffer, cl_mem image, size_t offset,
+                                             const size_t* origin, const size_t* region, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, BufferToImage{buffer, image, offset, origin, region});
+}
+
+CLVIZ_HOOK void* clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_bool blocking, cl_map_flags flags,
+                                   const size_t* origin, const size_t* region, size_t* row, size_t* slice, CLVIZ_EVENTS,
+                                   cl_int* error) {
+  return map_from(CLVIZ_CALLER, clviz::detail::MapImage{image, flags, origin, region, row, slice}, CLVIZ_CALL(blocking),
+                  error);
+}
+
+CLVIZ_HOOK cl_int clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem object, void* mapped, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, Unmap{object, mapped});
+}
+
+CLVIZ_HOOK cl_int clEnqueueMigrateMemObjects(cl_command_queue queue, cl_uint count, const cl_mem* objects,
+                                             cl_mem_migration_flags flags, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, Migrate{count, objects, flags});
+}
+
+CLVIZ_HOOK cl_int clEnqueueAcquireGLObjects(cl_command_queue queue, cl_uint count, const cl_mem* objects,
+                                            CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, AcquireGl{count, objects});
+}
+
+CLVIZ_HOOK cl_int clEnqueueReleaseGLObjects(cl_command_queue queue, cl_uint count, const cl_mem* objects,
+                                            CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, ReleaseGl{count, objects});
+}
+
+// Loaders export these two, so programs link to them as well as look them up.
+CLVIZ_HOOK cl_int clEnqueueAcquireEGLObjectsKHR(cl_command_queue queue, cl_uint count, const cl_mem* objects,
+                                                CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, AcquireEgl{count, objects});
+}
+
+CLVIZ_HOOK cl_int clEnqueueReleaseEGLObjectsKHR(cl_command_queue queue, cl_uint count, const cl_mem* objects,
+                                                CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, ReleaseEgl{count, objects});
+}
+
+CLVIZ_HOOK cl_int clEnqueueSVMFree(cl_command_queue queue, cl_uint count, void** pointers,
+                                   void (*free)(cl_command_queue, cl_uint, void**, void*), void* user_data,
+                                   CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, SvmFree{count, pointers, free, user_data});
+}
+
+CLVIZ_HOOK cl_int clEnqueueSVMMemcpy(cl_command_queue queue, cl_bool blocking, void* target, const void* source,
+                                     size_t size, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(blocking, SvmCopy{target, source, size});
+}
+
+CLVIZ_HOOK cl_int clEnqueueSVMMemFill(cl_command_queue queue, void* target, const void* pattern, size_t pattern_size,
+                                      size_t size, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, SvmFill{target, pattern, pattern_size, size});
+}
+
+CLVIZ_HOOK cl_int clEnqueueSVMMap(cl_command_queue queue, cl_bool blocking, cl_map_flags flags, void* pointer,
+                                  size_t size, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(blocking, SvmMap{flags, pointer, size});
+}
+
+CLVIZ_HOOK cl_int clEnqueueSVMUnmap(cl_command_queue queue, void* pointer, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, SvmUnmap{pointer});
+}
+
+CLVIZ_HOOK cl_int clEnqueueSVMMigrateMem(cl_command_queue queue, cl_uint count, const void** pointers,
+                                         const size_t* sizes, cl_mem_migration_flags flags, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, SvmMigrate{count, pointers, sizes, flags});
+}
+
+CLVIZ_HOOK cl_int clEnqueueMarkerWithWaitList(cl_command_queue queue, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, Marker{});
+}
+
+CLVIZ_HOOK cl_int clEnqueueBarrierWithWaitList(cl_command_queue queue, CLVIZ_EVENTS) {
+  return CLVIZ_SUBMIT(CL_FALSE, Barrier{});
+}
+
+CLVIZ_HOOK cl_int clEnqueueMarker(cl_command_queue queue, cl_event* event) {
+  return submit_from(CLVIZ_CALLER, clviz::detail::Sync<clviz::detail::Op::marker_1_1>{}, {queue, 0, nullptr, event});
+}
+
+CLVIZ_HOOK cl_int clEnqueueBarrier(cl_command_queue queue) {
+  return submit_from(CLVIZ_CALLER, clviz::detail::Sync<clviz::detail::Op::barrier_1_1>{}, {queue});
+}
+
+CLVIZ_HOOK cl_int clEnqueueWaitForEvents(cl_command_queue queue, cl_uint count, const cl_event* events) {
+  return submit_from(CLVIZ_CALLER, clviz::detail::Sync<clviz::detail::Op::barrier_on_events>{}, {queue, count, events});
+}
+
+CLVIZ_HOOK cl_int clFinish(cl_command_queue queue) {
+  using namespace clviz::detail;
+  return driver().code.holds(CLVIZ_CALLER) ? driver().clFinish(queue) : finish(queue);
+}
+
+CLVIZ_HOOK cl_int clWaitForEvents(cl_uint count, const cl_event* events) {
+  using namespace clviz::detail;
+  return driver().code.holds(CLVIZ_CALLER) ? driver().clWaitForEvents(count, events) : wait_for_events(count, events);
+}
+
+CLVIZ_HOOK cl_int clGetEventInfo(cl_event event, cl_event_info name, size_t size, void* value, size_t* size_out) {
+  return clviz::detail::query_event(event, name, size, value, size_out);
+}
+
+CLVIZ_HOOK cl_int clSetEventCallback(cl_event event, cl_int status, clviz::detail::EventCallback callback, void* data) {
+  return clviz::detail::set_event_callback(event, status, callback, data);
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+#undef CLVIZ_SUBMIT
+#undef CLVIZ_CALLER
+#undef CLVIZ_CALL
+#undef CLVIZ_EVENTS
+
+#endif
+// The intercepted calls that create, release and set up objects.
+
+#ifdef CLVIZ_INTERCEPTS
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+inline void track(cl_command_queue queue) { the<QueueTable>().add(queue); }
+inline void track(cl_mem memory) { the<MemoryTable>().add(memory, true); }
+inline void track(cl_sampler sampler) { the<MemoryTable>().add(sampler); }
+inline void track(cl_kernel kernel) { the<KernelTable>().add(kernel); }
+inline void track(cl_event user_event) { the<UserEvents>().created(user_event); }
+
+template <class Handle>
+CLVIZ_COLD Handle created(Handle handle) {
+  if (handle != nullptr) keep_books([&] { track(handle); });
+  return handle;
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+#define CLVIZ_CREATE(call) clviz::detail::created(clviz::detail::driver().call)
+
+// The driver's own references are not the application's.
+#define CLVIZ_COUNTED(handle) (driver().code.holds(__builtin_return_address(0)) ? nullptr : handle)
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the headers' names vary with their version
+CLVIZ_HOOK cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id device,
+                                                 cl_command_queue_properties properties, cl_int* error) {
+  return CLVIZ_CREATE(clCreateCommandQueue(context, device, properties, error));
+}
+
+CLVIZ_HOOK cl_command_queue clCreateCommandQueueWithProperties(cl_context context, cl_device_id device,
+                                                               const cl_ulong* properties, cl_int* error) {
+  return CLVIZ_CREATE(clCreateCommandQueueWithProperties(context, device, properties, error));
+}
+
+CLVIZ_HOOK cl_int clRetainCommandQueue(cl_command_queue queue) {
+  using namespace clviz::detail;
+  if (QueueState* state = the<QueueTable>().find(CLVIZ_COUNTED(queue))) ++state->owners;
+  return driver().clRetainCommandQueue(queue);
+}
+
+CLVIZ_HOOK cl_int clReleaseCommandQueue(cl_command_queue queue) {
+  using namespace clviz::detail;
+  if (QueueState* state = the<QueueTable>().find(CLVIZ_COUNTED(queue))) the<QueueTable>().drop_owner(*state);
+  return driver().clReleaseCommandQueue(queue);
+}
+
+CLVIZ_HOOK cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host, cl_int* error) {
+  return CLVIZ_CREATE(clCreateBuffer(context, flags, size, host, error));
+}
+
+CLVIZ_HOOK cl_mem clCreateBufferWithProperties(cl_context context, const cl_ulong* properties, cl_mem_flags flags,
+                                               size_t size, void* host, cl_int* error) {
+  return CLVIZ_CREATE(clCreateBufferWithProperties(context, properties, flags, size, host, error));
+}
+
+CLVIZ_HOOK cl_mem clCreateSubBuffer(cl_mem parent, cl_mem_flags flags, cl_buffer_create_type type, const void* region,
+                                    cl_int* error) {
+  return CLVIZ_CREATE(clCreateSubBuffer(parent, flags, type, region, error));
+}
+
+CLVIZ_HOOK cl_mem clCreateImage(cl_context context, cl_mem_flags flags, const cl_image_format* format,
+                                const cl_image_desc* shape, void* host, cl_int* error) {
+  return CLVIZ_CREATE(clCreateImage(context, flags, format, shape, host, error));
+}
+
+CLVIZ_HOOK cl_mem clCreateImageWithProperties(cl_context context, const cl_ulong* properties, cl_mem_flags flags,
+                                              const cl_image_format* format, const cl_image_desc* shape, void* host,
+                                              cl_int* error) {
+  return CLVIZ_CREATE(clCreateImageWithProperties(context, properties, flags, format, shape, host, error));
+}
+
+CLVIZ_HOOK cl_mem clCreateImage2D(cl_context context, cl_mem_flags flags, const cl_image_format* format, size_t width,
+                                  size_t height, size_t row, void* host, cl_int* error) {
+  return CLVIZ_CREATE(clCreateImage2D(context, flags, format, width, height, row, host, error));
+}
+
+CLVIZ_HOOK cl_mem clCreateImage3D(cl_context context, cl_mem_flags flags, const cl_image_format* format, size_t width,
+                                  size_t height, size_t depth, size_t row, size_t slice, void* host, cl_int* error) {
+  return CLVIZ_CREATE(clCreateImage3D(context, flags, format, width, height, depth, row, slice, host, error));
+}
+
+CLVIZ_HOOK cl_mem clCreatePipe(cl_context context, cl_mem_flags flags, cl_uint packet_size, cl_uint packets,
+                               const intptr_t* properties, cl_int* error) {
+  return CLVIZ_CREATE(clCreatePipe(context, flags, packet_size, packets, properties, error));
+}
+
+CLVIZ_HOOK cl_mem clCreateFromGLBuffer(cl_context context, cl_mem_flags flags, cl_GLuint buffer, cl_int* error) {
+  return CLVIZ_CREATE(clCreateFromGLBuffer(context, flags, buffer, error));
+}
+
+CLVIZ_HOOK cl_mem clCreateFromGLTexture(cl_context context, cl_mem_flags flags, cl_GLenum target, cl_GLint level,
+                                        cl_GLuint texture, cl_int* error) {
+  return CLVIZ_CREATE(clCreateFromGLTexture(context, flags, target, level, texture, error));
+}
+
+CLVIZ_HOOK cl_mem clCreateFromGLRenderbuffer(cl_context context, cl_mem_flags flags, cl_GLuint buffer, cl_int* error) {
+  return CLVIZ_CREATE(clCreateFromGLRenderbuffer(context, flags, buffer, error));
+}
+
+CLVIZ_HOOK cl_sampler clCreateSampler(cl_context context, cl_bool normalized, cl_addressing_mode addressing,
+                                      cl_filter_mode filter, cl_int* error) {
+  return CLVIZ_CREATE(clCreateSampler(context, normalized, addressing, filter, error));
+}
+
+CLVIZ_HOOK cl_sampler clCreateSamplerWithProperties(cl_context context, const cl_ulong* properties, cl_int* error) {
+  return CLVIZ_CREATE(clCreateSamplerWithProperties(context, properties, error));
+}
+
+CLVIZ_HOOK cl_int clReleaseSampler(cl_sampler sampler) {
+  using namespace clviz::detail;
+  MemoryTable& objects = the<MemoryTable>();
+  if (objects.find(sampler) != nullptr && info<cl_uint>(clGetSamplerInfo, sampler, CL_SAMPLER_REFERENCE_COUNT) == 1) {
+    objects.remove(sampler);
+  }
+  return driver().clReleaseSampler(sampler);
+}
+
+CLVIZ_HOOK cl_event clCreateUserEvent(cl_context context, cl_int* error) {
+  return CLVIZ_CREATE(clCreateUserEvent(context, error));
+}
+
+CLVIZ_HOOK cl_kernel clCreateKernel(cl_program program, const char* name, cl_int* error) {
+  return CLVIZ_CREATE(clCreateKernel(program, name, error));
+}
+
+CLVIZ_HOOK cl_int clCreateKernelsInProgram(cl_program program, cl_uint room, cl_kernel* kernels, cl_uint* count_out) {
+  cl_uint own_count = 0;
+  cl_uint* count = count_out != nullptr ? count_out : &own_count;
+  const cl_int error = clviz::detail::driver().clCreateKernelsInProgram(program, room, kernels, count);
+  for (cl_uint index = 0; error == CL_SUCCESS && kernels != nullptr && index < *count; ++index) {
+    clviz::detail::created(kernels[index]);
+  }
+  return error;
+}
+
+CLVIZ_HOOK cl_kernel clCloneKernel(cl_kernel original, cl_int* error) {
+  using namespace clviz::detail;
+  cl_kernel clone = driver().clCloneKernel(original, error);
+  if (clone != nullptr) keep_books([&] { the<KernelTable>().add(clone, original); });
+  return clone;
+}
+
+CLVIZ_HOOK cl_int clRetainKernel(cl_kernel kernel) {
+  using namespace clviz::detail;
+  the<KernelTable>().add_owner(CLVIZ_COUNTED(kernel));
+  return driver().clRetainKernel(kernel);
+}
+
+CLVIZ_HOOK cl_int clReleaseKernel(cl_kernel kernel) {
+  using namespace clviz::detail;
+  the<KernelTable>().drop_owner(CLVIZ_COUNTED(kernel));
+  return driver().clReleaseKernel(kernel);
+}
+
+CLVIZ_HOOK cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void* value) {
+  return clviz::detail::set_argument(kernel, index, size, value);
+}
+
+CLVIZ_HOOK cl_int clSetKernelArgSVMPointer(cl_kernel kernel, cl_uint index, const void* pointer) {
+  return set_pointer_argument(kernel, index, clviz::detail::ArgumentKind::svm, pointer);
+}
+
+CLVIZ_HOOK cl_int clSetKernelExecInfo(cl_kernel kernel, cl_uint name, size_t size, const void* value) {
+  return clviz::detail::set_exec_info(kernel, name, size, value);
+}
+
+CLVIZ_HOOK cl_int clRetainEvent(cl_event event) {
+  using namespace clviz::detail;
+  if (SpecialEvent* special = the<SpecialEvents>().find(CLVIZ_COUNTED(event))) ++special->owners;
+  return driver().clRetainEvent(event);
+}
+
+CLVIZ_HOOK cl_int clReleaseEvent(cl_event event) {
+  using namespace clviz::detail;
+  if (SpecialEvent* special = the<SpecialEvents>().find(CLVIZ_COUNTED(event)))
+    the<SpecialEvents>().drop_owner(*special);
+  return driver().clReleaseEvent(event);
+}
+
+CLVIZ_HOOK cl_int clGetEventProfilingInfo(cl_event event, cl_profiling_info name, size_t size, void* value,
+                                          size_t* size_out) {
+  return clviz::detail::query_profile(event, name, size, value, size_out);
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+#undef CLVIZ_COUNTED
+#undef CLVIZ_CREATE
+
+#endif
+
+#include <string>
+#include <type_traits>
 #include <utility>
 
 CLVIZ_BEGIN_NAMESPACE
 
-namespace detail {
-
-/// Gives equal scopes one identity, so that a loop's commands stay equal and are stored once.
-class ScopeTable {
+/// A `cl::Kernel` whose arguments are seen without interception.
+class Kernel : public cl::Kernel {
  public:
-  static constexpr Singleton singleton = Singleton::scopes;
-
-  std::shared_ptr<const ScopeInfo> child(const ScopeInfo* parent, std::string_view name) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    const auto known = scopes_.find({parent, name});
-    if (known != scopes_.end()) return known->second;
-    // Names may never repeat. Starting over costs a few more descriptions and nothing else.
-    if (scopes_.size() == std::size_t{1} << 14U) scopes_.clear();
-    const auto scope = std::make_shared<ScopeInfo>();
-    scope->name = name;
-    if (parent != nullptr) {
-      scope->parent = std::static_pointer_cast<const ScopeInfo>(parent->shared_from_this());
-      scope->depth = parent->depth + 1;
-    }
-    return scopes_[{parent, scope->name}] = scope;
+  Kernel() = default;
+  Kernel(const cl::Program& program, const char* name, cl_int* error = nullptr) : cl::Kernel(program, name, error) {
+    if (object_ != nullptr && is_only_witness()) detail::the<detail::KernelTable>().add(object_);
+  }
+  Kernel(const cl::Program& program, const std::string& name, cl_int* error = nullptr)
+      : Kernel(program, name.c_str(), error) {}
+  explicit Kernel(const cl_kernel& kernel, bool retain = false) : cl::Kernel(kernel, retain) { hold(); }
+  Kernel(cl::Kernel kernel) : cl::Kernel(std::move(kernel)) { hold(); }
+  Kernel(const Kernel& other) : cl::Kernel(other) { hold(); }
+  Kernel(Kernel&& other) noexcept = default;
+  Kernel& operator=(Kernel other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  Kernel& operator=(const cl_kernel& kernel) { return *this = Kernel(kernel); }
+  ~Kernel() {
+    if (object_ != nullptr && is_only_witness()) detail::the<detail::KernelTable>().drop_owner(object_);
   }
 
- private:
-  std::mutex mutex_;
-  std::map<std::pair<const ScopeInfo*, std::string_view>, std::shared_ptr<const ScopeInfo>> scopes_;
-};
+  cl_int setArg(cl_uint index, cl::size_type size, const void* value) {
+    return detail::raise_as(detail::set_argument(object_, index, size, value), "clSetKernelArg");
+  }
 
-}  // namespace detail
+  template <class T, std::enable_if_t<!std::is_pointer_v<T>, int> = 0>
+  cl_int setArg(cl_uint index, const T& value) {
+    using Handler = cl::detail::KernelArgumentHandler<T>;
+    const cl_int error = setArg(index, Handler::size(value), Handler::ptr(value));
+    if (error == CL_SUCCESS) detail::track_argument(value);
+    return error;
+  }
+
+#if CL_HPP_TARGET_OPENCL_VERSION >= 200
+  template <class T, std::enable_if_t<std::is_pointer_v<T>, int> = 0>
+  cl_int setArg(cl_uint index, const T pointer) {
+    const cl_int error = set_pointer_argument(object_, index, detail::ArgumentKind::svm, pointer);
+    return detail::raise_as(error, "clSetKernelArg");
+  }
+  template <class T, class Deleter>
+  cl_int setArg(cl_uint index, const cl::pointer<T, Deleter>& pointer) {
+    return setArg(index, pointer.get());
+  }
+  template <class T, class Allocator>
+  cl_int setArg(cl_uint index, const cl::vector<T, Allocator>& container) {
+    return setArg(index, container.data());
+  }
+
+  template <class T>
+  cl_int setExecInfo(cl_uint name, const T& value) {
+    return set_exec_info(name, sizeof value, &value);
+  }
+  template <cl_uint Name, class T>
+  cl_int setExecInfo(const T& value) {
+    return setExecInfo(Name, value);
+  }
+  cl_int enableFineGrainedSystemSVM(bool enabled) {
+    return setExecInfo(CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM, cl_bool{enabled});
+  }
+  cl_int setSVMPointers(const cl::vector<void*>& pointers) {
+    return set_exec_info(CL_KERNEL_EXEC_INFO_SVM_PTRS, pointers.size() * sizeof(void*), pointers.data());
+  }
+  template <int Length>
+  cl_int setSVMPointers(const std::array<void*, static_cast<std::size_t>(Length)>& pointers) {
+    return setSVMPointers(cl::vector<void*>(pointers.begin(), pointers.end()));
+  }
+  template <class... Shared>
+  cl_int setSVMPointers(const Shared&... shared) {
+    return setSVMPointers(cl::vector<void*>{detail::address(shared)...});
+  }
+#endif
+
+#if CL_HPP_TARGET_OPENCL_VERSION >= 210
+  Kernel clone() {
+    Kernel copy;
+    static_cast<cl::Kernel&>(copy) = cl::Kernel::clone();
+    if (copy() != nullptr && is_only_witness()) detail::the<detail::KernelTable>().add(copy(), object_);
+    return copy;
+  }
+#endif
+
+ private:
+  /// Without interception, wrappers stand in for the references that cannot be counted.
+  static bool is_only_witness() { return interception() == Interception::none; }
+
+  cl_int set_exec_info(cl_uint name, std::size_t size, const void* value) {
+    return detail::raise_as(detail::set_exec_info(object_, name, size, value), "clSetKernelExecInfo");
+  }
+
+  void hold() {
+    if (object_ == nullptr || !is_only_witness()) return;
+    auto& kernels = detail::the<detail::KernelTable>();
+    if (!kernels.add_owner(object_)) kernels.adopt(object_);
+  }
+};
+static_assert(sizeof(Kernel) == sizeof(cl::Kernel));
+
+CLVIZ_END_NAMESPACE
+// Names for output. Objects without one are numbered in the order of their first use.
+
+#include <string>
+
+CLVIZ_BEGIN_NAMESPACE
+
+/// Names a buffer or image, in commands that were already recorded too.
+inline cl_int set_name(const cl::Memory& memory, std::string name) {
+  const detail::MemoryInfo* info = detail::the<detail::MemoryTable>().info_of(memory());
+  if (info == nullptr) return detail::raise(detail::fail_in_driver(CL_INVALID_MEM_OBJECT, "clviz::set_name"));
+  info->name.set(std::move(name));
+  return CL_SUCCESS;
+}
+
+/// Names a queue, in commands that were already recorded too.
+inline cl_int set_name(const cl::CommandQueue& queue, std::string name) {
+  const auto state = detail::hold_queue(queue());
+  if (state == nullptr) return detail::raise(detail::fail_in_driver(CL_INVALID_COMMAND_QUEUE, "clviz::set_name"));
+  state->info->name.set(std::move(name));
+  return CL_SUCCESS;
+}
+
+CLVIZ_END_NAMESPACE
+
+#include <memory>
+#include <string_view>
+
+CLVIZ_BEGIN_NAMESPACE
 
 /// Groups what this thread submits while it lives. Scopes nest, and must end in the reverse order on the same thread.
 class Scope {
@@ -6511,10 +10164,10 @@ CLVIZ_BEGIN_NAMESPACE
 class ScopedGraph {
  public:
   /// An empty `path` means a new timestamped file.
-  explicit ScopedGraph(const std::vector<cl::CommandQueue>& queues, std::filesystem::path path = {},
-                       DotOptions options = {})
+  template <class Queues = std::vector<cl::CommandQueue>>
+  explicit ScopedGraph(const Queues& queues, std::filesystem::path path = {}, DotOptions options = {})
       : path_(std::move(path)), options_(options) {
-    for (const cl::CommandQueue& queue : queues) graph_->attach(queue);
+    for (const auto& queue : queues) graph_->attach(queue);
   }
   ScopedGraph(const ScopedGraph&) = delete;
   ScopedGraph& operator=(const ScopedGraph&) = delete;
@@ -6533,8 +10186,7 @@ class ScopedGraph {
   cl_int close() {
     if (!graph_) return CL_SUCCESS;
     const Snapshot snapshot = std::exchange(graph_, std::nullopt)->snapshot();
-    if (!path_.empty()) return print_dot(snapshot, path_, options_);
-    return print_dot(snapshot, options_).empty() ? detail::output_error : CL_SUCCESS;
+    return detail::raise(detail::print_dot_somewhere(snapshot, path_, options_));
   }
 
  private:

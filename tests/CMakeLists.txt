@@ -33,17 +33,22 @@ function(add_suite name)
   target_link_libraries(${name} PRIVATE test_settings)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
   add_dependencies(${name} mock_driver)
-  add_test(NAME ${name}.device COMMAND ${name} "~[mock]~[usm]~[own-process]")
+  add_test(NAME ${name}.device COMMAND ${name} "~[mock]~[usm]~[own-process]~[provided]")
   add_test(NAME ${name}.mock COMMAND ${name} "[mock]")
   set_tests_properties(${name}.device PROPERTIES TIMEOUT 300)
   set_tests_properties(${name}.mock PROPERTIES TIMEOUT 300 ENVIRONMENT "${mock_environment}")
 endfunction()
 
-set(wrapper_tests commands_test.cpp faults_test.cpp ordering_test.cpp random_programs_test.cpp selection_test.cpp)
-add_suite(tests ${wrapper_tests} dot_test.cpp interception_test.cpp scale_test.cpp threads_test.cpp)
+set(wrapper_tests capture_test.cpp command_buffer_test.cpp commands_test.cpp faults_test.cpp ordering_test.cpp
+  random_programs_test.cpp selection_test.cpp)
+add_suite(tests ${wrapper_tests} dot_test.cpp extensions_test.cpp interception_test.cpp random_replays_test.cpp
+  refusals_test.cpp scale_test.cpp threads_test.cpp update_test.cpp)
 target_link_libraries(tests PRIVATE PkgConfig::clblast)
 add_test(NAME tests.own_process COMMAND tests "[own-process]")
 set_tests_properties(tests.own_process PROPERTIES ENVIRONMENT "${mock_environment}")
+
+add_test(NAME tests.provided COMMAND tests "[provided]")
+set_tests_properties(tests.provided PROPERTIES TIMEOUT 300)
 
 add_suite(wrappers_only ${wrapper_tests})
 target_compile_definitions(wrappers_only PRIVATE CLVIZ_NO_INTERCEPT)

@@ -102,8 +102,8 @@ TEST_CASE_METHOD(Rig, "coordinates can be written in each way that CLHPP takes")
   using Pair = cl::array<std::size_t, 2>;
   queue.enqueueCopyBufferRect(a, b, {4, 0, 0}, {0}, {8, 2, 1}, 16, 0, 16, 0);
   queue.enqueueCopyBufferRect(a, b, {{4, 0, 0}}, {}, {{8, 2, 1}}, 16, 0, 16, 0);
-  queue.enqueueCopyBufferRect(a, b, Pair{4, 0}, Pair{0, 0}, Pair{8, 2}, 16, 0, 16, 0, NULL,
-                              NULL);  // NOLINT(modernize-use-nullptr)
+  // NOLINTNEXTLINE(modernize-use-nullptr)
+  queue.enqueueCopyBufferRect(a, b, Pair{4, 0}, Pair{0, 0}, Pair{8, 2}, 16, 0, 16, 0, NULL, NULL);
   queue.finish();
   CHECK(count(dot(verbose()), "reads buf0, 8 x 2 x 1 B at (4, 0, 0)") == 3);
 }
@@ -122,8 +122,8 @@ TEMPLATE_TEST_CASE("kernels show their ranges and arguments", "", BOTH_WAYS) {
   const std::string dot = rig.dot(verbose());
   CHECK(has(
       dot,
-      R"(mixed\nglobal 4\nlocal 1\noffset 2\n(buf0, 0, local 12 B, {00000000 00000000 00000000 01000000},\n0x40200000 (2.5), -4))"));
-  CHECK(has(dot, "(2.5), 10)"));
+      R"(mixed\nglobal 4\nlocal 1\noffset 2\n(buf0, 0, local 12 B, {00000000 00000000 00000000 01000000},\n2.5f or 1075838976, -4))"));
+  CHECK(has(dot, "1075838976, 10)"));
 }
 
 TEMPLATE_TEST_CASE("native kernels", "[native-kernels]", BOTH_WAYS) {

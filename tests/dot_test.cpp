@@ -12,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-TEST_CASE_METHOD(Rig, "a program gives the same text in every run", "[out-of-order]") {
+TEST_CASE_METHOD(Rig, "a program gives the same text in every run", "[out-of-order][graphviz]") {
   const clviz::Queue upload = make_queue(), compute = make_queue(out_of_order);
   const cl::Buffer a = make_buffer(), b = make_buffer();
   clviz::set_name(upload, "upload");
@@ -41,7 +41,7 @@ TEST_CASE_METHOD(Rig, "a program gives the same text in every run", "[out-of-ord
   upload.finish();
 }
 
-TEST_CASE_METHOD(Rig, "any text in a label stays text") {
+TEST_CASE_METHOD(Rig, "any text in a label stays text", "[graphviz]") {
   const clviz::Queue queue = make_queue();
   const cl::Buffer buffer = make_buffer();
   const std::string text = "a\"b\\N\\ <T>&amp;é\nz\x01\xff]";
@@ -57,7 +57,7 @@ TEST_CASE_METHOD(Rig, "any text in a label stays text") {
   CHECK(has(svg, "xlink:title=\"writes buffer a&quot;b\\N\\ &lt;T&gt;"));
 }
 
-TEST_CASE_METHOD(Rig, "very long and very short names are valid DOT") {
+TEST_CASE_METHOD(Rig, "very long and very short names are valid DOT", "[graphviz]") {
   const clviz::Queue queue = make_queue();
   const std::string name = GENERATE(std::string(40000, 'x'), std::string("]"), std::string("\\"), std::string("\n"));
   clviz::set_name(queue, name);
@@ -66,7 +66,9 @@ TEST_CASE_METHOD(Rig, "very long and very short names are valid DOT") {
   CHECK(has(filter("nop", dot(verbose())), "node_0"));
 }
 
-TEST_CASE_METHOD(Rig, "an empty graph is valid DOT") { CHECK(count(render(dot()), "class=\"node\"") == 0); }
+TEST_CASE_METHOD(Rig, "an empty graph is valid DOT", "[graphviz]") {
+  CHECK(count(render(dot()), "class=\"node\"") == 0);
+}
 
 TEST_CASE_METHOD(Rig, "printing does not wait for commands in flight", "[gates]") {
   const clviz::Queue queue = make_queue();

@@ -76,6 +76,35 @@ TEST_CASE_METHOD(MockRig, "a graph can end while a launch is in the driver", "[m
 }
 #endif
 
+TEST_CASE_METHOD(MockRig, "operands may be released while a command blocks", "[mock]") {
+  static cl::Buffer* buffer = nullptr;
+  static Events* after = nullptr;
+  const clviz::Queue queue = make_queue(out_of_order);
+  cl::Buffer own_buffer = make_buffer();
+  Events own_events{step(queue)};
+  buffer = &own_buffer;
+  after = &own_events;
+  control.on_enqueue = [](cl_command_queue, cl_kernel, bool) {
+    *buffer = cl::Buffer();
+    after->front() = cl::Event();
+  };
+  cl_int value = 0;
+  CHECK(queue.enqueueReadBuffer(own_buffer, CL_TRUE, 0, sizeof value, &value, &own_events) == CL_SUCCESS);
+  CHECK(edges() == "0e1");
+  CHECK(has(dot(), "reads buf0"));
+}
+
+TEST_CASE_METHOD(MockRig, "callbacks that share a thread are not ordered by it", "[mock]") {
+  const auto callback = [](cl_event, cl_int, void* queue) {
+    static_cast<clviz::Queue*>(queue)->enqueueMarkerWithWaitList();
+  };
+  for (int chain = 0; chain < 2; ++chain) {
+    clviz::Queue follower = make_queue();
+    step(make_queue()).setCallback(CL_COMPLETE, callback, &follower);
+  }
+  CHECK(edges() == "0h1 2h3");
+}
+
 TEST_CASE_METHOD(MockRig, "recording asks for no event", "[mock]") {
   static int wanted = 0;
   control.on_enqueue = [](cl_command_queue, cl_kernel, bool wants_event) { wanted += wants_event ? 1 : 0; };

@@ -28,7 +28,7 @@ TEST_CASE_METHOD(Rig, "CLHPP's helpers and the C API are seen") {
   CHECK_FALSE(has(dot(), "Partial"));
 }
 
-TEST_CASE_METHOD(Rig, "CLBlast's kernels are seen", "[clblast]") {
+TEST_CASE_METHOD(Rig, "CLBlast's kernels are seen and captured", "[clblast]") {
   clviz::Queue queue = make_queue();
   std::vector<float> values(elements, 2);
   const cl::Buffer x(context, values.begin(), values.end(), false), y(context, values.begin(), values.end(), false);
@@ -37,7 +37,14 @@ TEST_CASE_METHOD(Rig, "CLBlast's kernels are seen", "[clblast]") {
   CHECK(values == std::vector<float>(elements, 8));
   REQUIRE(names().size() == 2);
   CHECK(has(names().at(0), "Xaxpy"));
-  CHECK(has(dot(verbose()), "(16, 0x40400000 (3), buf0"));
+  CHECK(has(dot(verbose()), "(16, 3f or 1077936128, buf0"));
+
+  const clviz::CommandBuffer commands =
+      queue.capture([&] { clblast::Axpy(elements, 3.0F, x(), 0, 1, y(), 0, 1, &queue()); });
+  queue.enqueueCommandBuffer(commands);
+  queue.enqueueCommandBuffer(commands);
+  queue.enqueueReadBuffer(y, CL_TRUE, 0, bytes, values.data());
+  CHECK(values == std::vector<float>(elements, 20));
   clblast::ClearCache();
 }
 
@@ -92,6 +99,7 @@ TEST_CASE_METHOD(Rig, "clones and samplers show as arguments", "[images]") {
 
 // The gap lasts for the life of the process, so this has one to itself.
 TEST_CASE_METHOD(MockRig, "looking up an unknown enqueue function makes coverage partial", "[.][own-process]") {
+  const clviz::Queue queue = make_queue();
   CHECK(graph.snapshot().gaps().empty());
   CHECK(clGetExtensionFunctionAddressForPlatform(platform, "clEnqueueMissingMOCK") == nullptr);
   CHECK(graph.snapshot().gaps().empty());

@@ -71,7 +71,7 @@ TEST_CASE_METHOD(Rig, "each kind of host wait orders what follows it") {
   CHECK(has(dot(), std::string("cluster_0 {\n    label=\"") + labels[kind]));
 }
 
-TEST_CASE_METHOD(Rig, "flushing or releasing a queue orders nothing, and its events still count") {
+TEST_CASE_METHOD(Rig, "flushing or releasing a queue orders nothing, and its events still count", "[released-queue]") {
   cl::Event event;
   {
     const clviz::Queue first = make_queue();

@@ -69,7 +69,8 @@ TEST_CASE_METHOD(MockRig, "a wait list or an argument larger than a chunk is kep
   const clviz::Queue queue = make_queue(out_of_order);
   Events events;
   while (events.size() < 5000) events.push_back(step(queue));
-  clviz::Kernel kernel = make_kernel("add", make_buffer(), 0);
+  const cl::Buffer buffer = make_buffer();
+  clviz::Kernel kernel = make_kernel("add", buffer, 0);
   const std::vector<char> huge(5U << 20U);
   kernel.setArg(1, huge.size(), huge.data());
   run(queue, kernel, events);

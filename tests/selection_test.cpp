@@ -34,6 +34,8 @@ TEST_CASE_METHOD(Rig, "each constructor of cl::CommandQueue works, with and with
   for (const clviz::Queue& queue : others) step(queue).wait();
   CHECK(names(clviz::default_graph().snapshot()).size() == others.size());
   CHECK(names().size() == own.size());
+  STATIC_REQUIRE(std::is_constructible_v<clviz::Queue, int>);
+  STATIC_REQUIRE(std::is_constructible_v<clviz::Queue, clviz::Graph, cl::QueueProperties>);
 }
 
 TEST_CASE_METHOD(Rig, "a queue replaced through its base class still records") {
@@ -42,6 +44,7 @@ TEST_CASE_METHOD(Rig, "a queue replaced through its base class still records") {
   step(queue);
   step(queue).wait();
   CHECK(edges() == "0q1");
+  CHECK(has(dot(), "assigned through a cl::CommandQueue&"));
 }
 
 TEST_CASE_METHOD(Rig, "a pause leaves out commands, keeps waits, and says so") {
@@ -120,7 +123,7 @@ TEST_CASE_METHOD(Rig, "a graph keeps its newest commands and counts the rest") {
   CHECK_FALSE(has(text, "offset 2500\\n"));
 }
 
-TEST_CASE_METHOD(Rig, "scopes nest and belong to their thread") {
+TEST_CASE_METHOD(Rig, "scopes nest and belong to their thread", "[graphviz]") {
   const clviz::Queue queue = make_queue();
   {
     const clviz::Scope outer("outer");
@@ -140,6 +143,8 @@ TEST_CASE_METHOD(Rig, "scopes nest and belong to their thread") {
 }
 
 TEST_CASE_METHOD(Rig, "the output says whether coverage is partial") {
+  CHECK(has(dot(), "No queue has been attached"));
+  const clviz::Queue queue = make_queue();
 #ifdef CLVIZ_NO_INTERCEPT
   CHECK(has(dot(), "Partial coverage: interception is off"));
 #else

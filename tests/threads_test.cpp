@@ -39,7 +39,7 @@ TEST_CASE_METHOD(Rig, "four threads lose no command while another prints", "[man
   CHECK(std::count_if(edges.begin(), edges.end(), is_queue_order) == (share ? 39999 : 39996));
 }
 
-TEST_CASE_METHOD(Rig, "a command enqueued behind a blocked read comes after it", "[gates]") {
+TEST_CASE_METHOD(Rig, "a command enqueued behind a blocked read comes after it", "[gates][enqueue-while-blocked]") {
   const clviz::Queue queue = make_queue();
   const cl::Buffer buffer = make_buffer();
   // The first time the threads have not met; after that the read gives up its turn before it blocks.
@@ -55,6 +55,7 @@ TEST_CASE_METHOD(Rig, "a command enqueued behind a blocked read comes after it",
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
     run(queue, make_kernel("add", buffer, 1));
+    CHECK(has(dot(), "1 blocking commands have not returned"));
     gate.setStatus(CL_COMPLETE);
     REQUIRE(reader.get() == CL_SUCCESS);
     queue.finish();

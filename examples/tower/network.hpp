@@ -92,6 +92,15 @@ class Workspace {
     return forward(planes, [this](std::size_t batch) { enqueue_layers(batch); });
   }
 
+  /// The same, with the layers captured once for each batch size and replayed from then on.
+  Outputs forward(const Floats& planes, clviz::CaptureCache<>& cache) {
+    return forward(planes, [&](std::size_t batch) {
+      // [capture]
+      cache.enqueue(queue_, batch, [&] { enqueue_layers(batch); });
+      // [capture]
+    });
+  }
+
   /// The same, with another way to submit the layers.
   template <class Layers>
   Outputs forward(const Floats& planes, Layers layers) {

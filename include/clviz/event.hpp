@@ -72,6 +72,19 @@ class Event : public cl::Event {
     return value;
   }
 
+  template <class T>
+  cl_int getProfilingInfo(cl_profiling_info name, T* value) const {
+    return detail::raise_as(cl::detail::getInfo(&detail::query_profile, object_, name, value),
+                            "clGetEventProfilingInfo");
+  }
+  template <cl_profiling_info Name>
+  cl_ulong getProfilingInfo(cl_int* error = nullptr) const {
+    cl_ulong value = 0;
+    const cl_int code = getProfilingInfo(Name, &value);
+    if (error != nullptr) *error = code;
+    return value;
+  }
+
   cl_int setCallback(cl_int status, detail::EventCallback callback, void* data = nullptr, Site site = Site::here()) {
     return detail::raise_as(detail::set_event_callback(object_, status, callback, data, site), "clSetEventCallback");
   }

@@ -47,7 +47,7 @@ class Graph {
   void clear() const { state_->store->clear(); }
 
   /// What has been recorded up to now. It never waits for the device.
-  Snapshot snapshot() const { return detail::build_snapshot(state_->store->contents()); }
+  Snapshot snapshot() const { return detail::build_snapshot(*state_->store); }
 
   cl_int print_dot(const std::filesystem::path& path, const DotOptions& options = {}) const {
     return clviz::print_dot(snapshot(), path, options);
@@ -62,6 +62,8 @@ class Graph {
   friend bool operator!=(const Graph& left, const Graph& right) { return !(left == right); }
 
  private:
+  friend class Queue;
+
   struct State {
     std::shared_ptr<detail::Store> store;
 

@@ -6,6 +6,7 @@
 
 #include "clviz/objects/kernels.hpp"
 #include "clviz/objects/memory.hpp"
+#include "clviz/parameters.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 
@@ -39,12 +40,7 @@ class Kernel : public cl::Kernel {
   cl_int setArg(cl_uint index, const T& value) {
     using Handler = cl::detail::KernelArgumentHandler<T>;
     const cl_int error = setArg(index, Handler::size(value), Handler::ptr(value));
-    if constexpr (std::is_base_of_v<cl::Memory, T>) {
-      if (error == CL_SUCCESS && value() != nullptr) detail::the<detail::MemoryTable>().info_of(value());
-    } else if constexpr (std::is_same_v<cl::Sampler, T>) {
-      auto& objects = detail::the<detail::MemoryTable>();
-      if (error == CL_SUCCESS && objects.find(value()) == nullptr) objects.add(value());
-    }
+    if (error == CL_SUCCESS) detail::track_argument(value);
     return error;
   }
 
@@ -62,6 +58,29 @@ class Kernel : public cl::Kernel {
   cl_int setArg(cl_uint index, const cl::vector<T, Allocator>& container) {
     return setArg(index, container.data());
   }
+
+  template <class T>
+  cl_int setExecInfo(cl_uint name, const T& value) {
+    return set_exec_info(name, sizeof value, &value);
+  }
+  template <cl_uint Name, class T>
+  cl_int setExecInfo(const T& value) {
+    return setExecInfo(Name, value);
+  }
+  cl_int enableFineGrainedSystemSVM(bool enabled) {
+    return setExecInfo(CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM, cl_bool{enabled});
+  }
+  cl_int setSVMPointers(const cl::vector<void*>& pointers) {
+    return set_exec_info(CL_KERNEL_EXEC_INFO_SVM_PTRS, pointers.size() * sizeof(void*), pointers.data());
+  }
+  template <int Length>
+  cl_int setSVMPointers(const std::array<void*, static_cast<std::size_t>(Length)>& pointers) {
+    return setSVMPointers(cl::vector<void*>(pointers.begin(), pointers.end()));
+  }
+  template <class... Shared>
+  cl_int setSVMPointers(const Shared&... shared) {
+    return setSVMPointers(cl::vector<void*>{detail::address(shared)...});
+  }
 #endif
 
 #if CL_HPP_TARGET_OPENCL_VERSION >= 210
@@ -76,6 +95,10 @@ class Kernel : public cl::Kernel {
  private:
   /// Without interception, wrappers stand in for the references that cannot be counted.
   static bool is_only_witness() { return interception() == Interception::none; }
+
+  cl_int set_exec_info(cl_uint name, std::size_t size, const void* value) {
+    return detail::raise_as(detail::set_exec_info(object_, name, size, value), "clSetKernelExecInfo");
+  }
 
   void hold() {
     if (object_ == nullptr || !is_only_witness()) return;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstring>
+#include <memory>
 #include <type_traits>
 
 #include "clviz/commands/kernel.hpp"
@@ -18,6 +19,10 @@ class Coordinates {
   Coordinates(const std::array<std::size_t, 3>& values) : values_(values) {}
   template <std::size_t Two, std::enable_if_t<Two == 2, int> = 0>
   Coordinates(const std::array<std::size_t, Two>& values) : Coordinates(values[0], values[1]) {}
+
+  /// Such as `cl::compatibility::size_t<3>`.
+  template <class Other, class = decltype(std::declval<const Other&>().operator std::array<std::size_t, 3>())>
+  Coordinates(const Other& values) : values_{values[0], values[1], values[2]} {}
 
   const std::size_t* data() const { return values_.data(); }
 
@@ -41,6 +46,15 @@ class Color {
   alignas(cl_float4) std::array<unsigned char, sizeof(cl_float4)> bytes_{};
 };
 
+/// Shared memory, as a plain pointer or a `cl::pointer`.
+struct SharedPointer {
+  void* address;
+
+  SharedPointer(const void* pointer) : address(const_cast<void*>(pointer)) {}
+  template <class T, class Deleter>
+  SharedPointer(const std::unique_ptr<T, Deleter>& pointer) : SharedPointer(pointer.get()) {}
+};
+
 struct QueueFlags {
   cl_command_queue_properties bits;
 
@@ -53,6 +67,30 @@ namespace detail {
 /// The sizes of a range, or null for `cl::NullRange`.
 inline const std::size_t* sizes_of(const cl::NDRange& range) {
   return range.dimensions() != 0 ? static_cast<const std::size_t*>(range) : nullptr;
+}
+
+/// Without interception, this is how clviz learns that an argument is an object.
+template <class T>
+void track_argument([[maybe_unused]] const T& value) {
+  if constexpr (std::is_base_of_v<cl::Memory, T>) {
+    if (value() != nullptr) the<MemoryTable>().info_of(value());
+  } else if constexpr (std::is_same_v<cl::Sampler, T>) {
+    if (value() != nullptr && the<MemoryTable>().find(value()) == nullptr) the<MemoryTable>().add(value());
+  }
+}
+
+/// Where shared memory starts, however it is held.
+template <class T>
+T* address(T* pointer) {
+  return pointer;
+}
+template <class T, class Deleter>
+T* address(const std::unique_ptr<T, Deleter>& pointer) {
+  return pointer.get();
+}
+template <class Vector>
+auto address(Vector& container) -> decltype(container.data()) {
+  return container.data();
 }
 
 inline NDRange launch_of(const cl::Kernel& kernel, const cl::NDRange& offset, const cl::NDRange& global,

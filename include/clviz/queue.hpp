@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "clviz/command_buffer.hpp"
 #include "clviz/commands/buffer.hpp"
 #include "clviz/commands/image.hpp"
 #include "clviz/commands/pointer.hpp"
@@ -14,6 +15,7 @@
 #include "clviz/graph.hpp"
 #include "clviz/parameters.hpp"
 #include "clviz/record/submit.hpp"
+#include "clviz/replay/capture.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 
@@ -34,8 +36,12 @@ class Queue : public cl::CommandQueue {
   Queue(const Graph& graph, const cl_command_queue& queue, bool retain = false)
       : Queue(graph, cl::CommandQueue(queue, retain)) {}
 
-  Queue(QueueFlags flags, cl_int* error) : Queue(default_graph(), flags, error) {}
-  Queue(const Graph& graph, QueueFlags flags, cl_int* error) : Queue(graph, cl::CommandQueue(flags.bits, error)) {}
+  Queue(cl_command_queue_properties flags, cl_int* error = nullptr) : Queue(default_graph(), flags, error) {}
+  Queue(cl::QueueProperties flags, cl_int* error = nullptr) : Queue(default_graph(), flags, error) {}
+  Queue(const Graph& graph, cl_command_queue_properties flags, cl_int* error = nullptr)
+      : Queue(graph, cl::CommandQueue(flags, error)) {}
+  Queue(const Graph& graph, cl::QueueProperties flags, cl_int* error = nullptr)
+      : Queue(graph, cl::CommandQueue(flags, error)) {}
 
   explicit Queue(const cl::Context& context, QueueFlags flags = {}, cl_int* error = nullptr)
       : Queue(default_graph(), context, flags, error) {}
@@ -187,10 +193,10 @@ class Queue : public cl::CommandQueue {
   }
 
   // Shared memory is given as a pointer, a `cl::pointer`, or a `cl::vector`, which needs no size.
-  template <class Target, class Source>
-  cl_int enqueueMemcpySVM(Target&& target, const Source& source, cl_bool blocking, size_t size, WaitList events = {},
-                          cl::Event* event = nullptr, Site site = Site::here()) const {
-    return run(detail::SvmCopy{address(target), address(source), size}, events, event, site, blocking);
+  template <class = void>
+  cl_int enqueueMemcpySVM(SharedPointer target, SharedPointer source, cl_bool blocking, size_t size,
+                          WaitList events = {}, cl::Event* event = nullptr, Site site = Site::here()) const {
+    return run(detail::SvmCopy{target.address, source.address, size}, events, event, site, blocking);
   }
   template <class T, class Allocator>
   cl_int enqueueMemcpySVM(cl::vector<T, Allocator>& target, const cl::vector<T, Allocator>& source, cl_bool blocking,
@@ -199,10 +205,10 @@ class Queue : public cl::CommandQueue {
       return detail::raise_as(detail::fail_in_driver(CL_INVALID_VALUE, "clEnqueueSVMMemcpy"), "clEnqueueSVMMemcpy");
     return run(detail::SvmCopy{target.data(), source.data(), source.size() * sizeof(T)}, events, event, site, blocking);
   }
-  template <class Shared, class Pattern>
-  cl_int enqueueMemFillSVM(Shared&& target, Pattern pattern, size_t size, WaitList events = {},
+  template <class = void, class Pattern>
+  cl_int enqueueMemFillSVM(SharedPointer target, Pattern pattern, size_t size, WaitList events = {},
                            cl::Event* event = nullptr, Site site = Site::here()) const {
-    return run(detail::SvmFill{address(target), &pattern, sizeof pattern, size}, events, event, site);
+    return run(detail::SvmFill{target.address, &pattern, sizeof pattern, size}, events, event, site);
   }
   template <class T, class Allocator, class Pattern>
   cl_int enqueueMemFillSVM(cl::vector<T, Allocator>& target, Pattern pattern, WaitList events = {},
@@ -210,27 +216,32 @@ class Queue : public cl::CommandQueue {
     return run(detail::SvmFill{target.data(), &pattern, sizeof pattern, target.size() * sizeof(T)}, events, event,
                site);
   }
-  template <class Shared>
-  cl_int enqueueMapSVM(Shared&& shared, cl_bool blocking, cl_map_flags flags, size_t size, WaitList events = {},
+  template <class = void>
+  cl_int enqueueMapSVM(SharedPointer shared, cl_bool blocking, cl_map_flags flags, size_t size, WaitList events = {},
                        cl::Event* event = nullptr, Site site = Site::here()) const {
-    return run(detail::SvmMap{flags, address(shared), size}, events, event, site, blocking);
+    return run(detail::SvmMap{flags, shared.address, size}, events, event, site, blocking);
   }
   template <class T, class Allocator>
   cl_int enqueueMapSVM(cl::vector<T, Allocator>& shared, cl_bool blocking, cl_map_flags flags, WaitList events = {},
                        cl::Event* event = nullptr, Site site = Site::here()) const {
     return run(detail::SvmMap{flags, shared.data(), shared.size() * sizeof(T)}, events, event, site, blocking);
   }
-  template <class Shared>
-  cl_int enqueueUnmapSVM(Shared&& shared, WaitList events = {}, cl::Event* event = nullptr,
+  template <class = void>
+  cl_int enqueueUnmapSVM(SharedPointer shared, WaitList events = {}, cl::Event* event = nullptr,
                          Site site = Site::here()) const {
-    return run(detail::SvmUnmap{address(shared)}, events, event, site);
+    return run(detail::SvmUnmap{shared.address}, events, event, site);
+  }
+  template <class T, class Allocator>
+  cl_int enqueueUnmapSVM(cl::vector<T, Allocator>& shared, WaitList events = {}, cl::Event* event = nullptr,
+                         Site site = Site::here()) const {
+    return run(detail::SvmUnmap{shared.data()}, events, event, site);
   }
   template <class Shared>
   cl_int enqueueMigrateSVM(const cl::vector<Shared>& shared, const cl::vector<size_t>& sizes,
                            cl_mem_migration_flags flags = 0, WaitList events = {}, cl::Event* event = nullptr,
                            Site site = Site::here()) const {
     cl::vector<const void*> pointers;
-    for (const Shared& one : shared) pointers.push_back(address(one));
+    for (const Shared& one : shared) pointers.push_back(detail::address(one));
     return run(detail::SvmMigrate{count(&pointers), pointers.data(), sizes.empty() ? nullptr : sizes.data(), flags},
                events, event, site);
   }
@@ -265,6 +276,40 @@ class Queue : public cl::CommandQueue {
 
   cl_int finish(Site site = Site::here()) const { return detail::raise_as(detail::finish(handle(), site), "clFinish"); }
 
+  /// Replays a buffer as one command. This queue needs the context and device of the buffer's own.
+  cl_int enqueueCommandBuffer(const CommandBuffer& buffer, WaitList events = {}, cl::Event* event = nullptr,
+                              Site site = Site::here()) const {
+    cl_command_queue queue = handle();
+    return buffer.enqueue({&queue, 1}, events, event, site);
+  }
+
+  /// Returns what `work` enqueues on this queue as a finalized buffer, and runs none of it. On failure there is no
+  /// buffer. Whatever fails or is thrown, the queues work as before.
+  template <class Work>
+  CommandBuffer capture(Work&& work, const CommandBufferOptions& options = {}, cl_int* error = nullptr) const {
+    if (const cl_int failure = begin_capture(options)) {
+      if (error != nullptr) *error = failure;
+      return {};
+    }
+    std::unique_ptr<_cl_command_queue, void (*)(cl_command_queue)> if_thrown(object_, detail::QueueCapture::cancel);
+    std::forward<Work>(work)();
+    static_cast<void>(if_thrown.release());
+    return end_capture(error);
+  }
+
+  /// Until `end_capture`, commands that any thread enqueues on this queue are captured.
+  cl_int begin_capture(const CommandBufferOptions& options = {}) const {
+    return detail::raise(detail::QueueCapture::begin(handle(), options));
+  }
+
+  CommandBuffer end_capture(cl_int* error = nullptr) const {
+    cl_int code = CL_SUCCESS;
+    CommandBuffer buffer(detail::QueueCapture::end(object_, code));
+    if (error != nullptr) *error = code;
+    detail::raise(code);
+    return buffer;
+  }
+
  private:
   void attach() const {
     state_ = detail::hold_queue(object_);
@@ -274,8 +319,11 @@ class Queue : public cl::CommandQueue {
   /// The handle can be replaced through the base class, behind this object's back.
   cl_command_queue handle() const {
     if (object_ != attached_) {
-      const std::lock_guard<std::recursive_mutex> lock(detail::registry().mutex);
+      static std::mutex mutex;
+      const std::lock_guard<std::mutex> lock(mutex);
+      const detail::QueueState* before = state_.get();
       attach();
+      if (state_ != nullptr && state_.get() != before) graph().state_->store->joined_late = true;
     }
     return object_;
   }
@@ -304,19 +352,6 @@ class Queue : public cl::CommandQueue {
   }
   static const cl_mem* handles(const cl::vector<cl::Memory>* objects) {
     return count(objects) != 0 ? reinterpret_cast<const cl_mem*>(objects->data()) : nullptr;
-  }
-
-  template <class T>
-  static T* address(T* pointer) {
-    return pointer;
-  }
-  template <class T, class Deleter>
-  static T* address(const std::unique_ptr<T, Deleter>& pointer) {
-    return pointer.get();
-  }
-  template <class Vector>
-  static auto address(Vector& container) -> decltype(container.data()) {
-    return container.data();
   }
 
   std::optional<Graph> graph_;

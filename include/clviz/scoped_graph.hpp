@@ -14,10 +14,10 @@ CLVIZ_BEGIN_NAMESPACE
 class ScopedGraph {
  public:
   /// An empty `path` means a new timestamped file.
-  explicit ScopedGraph(const std::vector<cl::CommandQueue>& queues, std::filesystem::path path = {},
-                       DotOptions options = {})
+  template <class Queues = std::vector<cl::CommandQueue>>
+  explicit ScopedGraph(const Queues& queues, std::filesystem::path path = {}, DotOptions options = {})
       : path_(std::move(path)), options_(options) {
-    for (const cl::CommandQueue& queue : queues) graph_->attach(queue);
+    for (const auto& queue : queues) graph_->attach(queue);
   }
   ScopedGraph(const ScopedGraph&) = delete;
   ScopedGraph& operator=(const ScopedGraph&) = delete;
@@ -36,8 +36,7 @@ class ScopedGraph {
   cl_int close() {
     if (!graph_) return CL_SUCCESS;
     const Snapshot snapshot = std::exchange(graph_, std::nullopt)->snapshot();
-    if (!path_.empty()) return print_dot(snapshot, path_, options_);
-    return print_dot(snapshot, options_).empty() ? detail::output_error : CL_SUCCESS;
+    return detail::raise(detail::print_dot_somewhere(snapshot, path_, options_));
   }
 
  private:

@@ -7,8 +7,8 @@
 #include <CL/opencl.hpp>
 #endif
 
-void enqueue_elsewhere(cl_command_queue queue) {
+void enqueue_elsewhere(void* queue) {
   cl::Event event;
-  cl::CommandQueue(queue, true).enqueueMarkerWithWaitList(nullptr, &event);
+  cl::CommandQueue(static_cast<cl_command_queue>(queue), true).enqueueMarkerWithWaitList(nullptr, &event);
   event.getInfo<CL_EVENT_COMMAND_TYPE>();  // CLHPP takes this function's address, which is delicate for the linker.
 }

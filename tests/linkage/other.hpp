@@ -1,4 +1,4 @@
 #pragma once
 
 /// Enqueues a marker through the C API.
-extern "C" __attribute__((visibility("default"))) void enqueue_elsewhere(struct _cl_command_queue* queue);
+extern "C" __attribute__((visibility("default"))) void enqueue_elsewhere(void* queue);

@@ -58,8 +58,13 @@ struct _cl_program : Counted {
 };
 struct _cl_kernel : Counted {
   cl_context context = nullptr;
+  cl_program program = nullptr;
   std::string name;
   cl_uint arguments = 0;
+
+  ~_cl_kernel() {
+    if (--program->references == 0) delete program;
+  }
 };
 struct _cl_event : Object {
   cl_command_queue queue = nullptr;
@@ -99,8 +104,8 @@ struct Reply {
   }
   template <class T>
   cl_int operator()(const T& data) const {
-    return bytes(&data, sizeof data);
-  }  // NOLINT(bugprone-sizeof-expression)
+    return bytes(&data, sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+  }
   cl_int text(const char* data) const { return bytes(data, std::strlen(data) + 1); }
 };
 
@@ -210,6 +215,7 @@ void add_platform_calls(cl_icd_dispatch& table) {
       case CL_DEVICE_NAME: return reply.text(mock::platform_name);
       case CL_DEVICE_VERSION: return reply.text("OpenCL 3.0 mock");
       case CL_DEVICE_EXTENSIONS: return reply.text("");
+      case CL_DEVICE_EXTENSIONS_WITH_VERSION: return reply.bytes("", 0);
       case CL_DEVICE_MAX_WORK_ITEM_DIMENSIONS: return reply(cl_uint{3});
       case CL_DEVICE_MAX_WORK_GROUP_SIZE: return reply(size_t{1024});
       case CL_DEVICE_MAX_WORK_ITEM_SIZES: return reply(std::array<size_t, 3>{1024, 1024, 1024});
@@ -299,9 +305,11 @@ void add_memory_calls(cl_icd_dispatch& table) {
   };
 }
 
-cl_kernel make_kernel(cl_context context, const std::string& name, cl_uint arguments, cl_int* error) {
+cl_kernel make_kernel(cl_program program, const std::string& name, cl_uint arguments, cl_int* error) {
   return create<_cl_kernel>(error, [&](auto& kernel) {
-    kernel.context = context;
+    kernel.context = program->context;
+    kernel.program = program;
+    retain(program);
     kernel.name = name;
     kernel.arguments = arguments;
   });
@@ -322,19 +330,25 @@ void add_kernel_calls(cl_icd_dispatch& table) {
     const std::string_view rest = source.substr(source.find("void " + std::string(name) + "("));
     const std::string_view head = rest.substr(0, rest.find(')'));
     const auto commas = static_cast<cl_uint>(std::count(head.begin(), head.end(), ','));
-    return make_kernel(program->context, name, head.back() == '(' ? 0 : commas + 1, error);
+    return make_kernel(program, name, head.back() == '(' ? 0 : commas + 1, error);
   };
   table.clCloneKernel = [](cl_kernel kernel, cl_int* error) {
-    return make_kernel(kernel->context, kernel->name, kernel->arguments, error);
+    return make_kernel(kernel->program, kernel->name, kernel->arguments, error);
   };
   table.clRetainKernel = retain;
   table.clReleaseKernel = release;
   table.clSetKernelArg = accept;
+  table.clGetKernelWorkGroupInfo = [](cl_kernel, cl_device_id, cl_uint name, size_t room, void* value, size_t* size) {
+    const Reply reply{room, value, size};
+    return name == CL_KERNEL_COMPILE_WORK_GROUP_SIZE ? reply(std::array<size_t, 3>{})
+                                                     : reply(size_t{name == CL_KERNEL_WORK_GROUP_SIZE ? 1024U : 0U});
+  };
   table.clGetKernelInfo = [](cl_kernel kernel, cl_kernel_info name, size_t room, void* value, size_t* size) {
     const Reply reply{room, value, size};
     switch (name) {
       case CL_KERNEL_FUNCTION_NAME: return reply.text(kernel->name.c_str());
       case CL_KERNEL_NUM_ARGS: return reply(kernel->arguments);
+      case CL_KERNEL_PROGRAM: return reply(kernel->program);
       case CL_KERNEL_CONTEXT: return reply(kernel->context);
       case CL_KERNEL_REFERENCE_COUNT: return reply(kernel->references.load());
       default: return CL_INVALID_VALUE;

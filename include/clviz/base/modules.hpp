@@ -1,9 +1,11 @@
 // What the dynamic linker knows: where the OpenCL loader is, and whose cl* definitions other modules call.
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
 #ifdef __ELF__
 #include <dlfcn.h>
+#include <link.h>
 #endif
 
 #include "clviz/base/config.hpp"
@@ -11,7 +13,33 @@
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+struct AddressRange {
+  std::uintptr_t start = 0;
+  std::uintptr_t size = 0;
+
+  bool holds(const void* address) const { return reinterpret_cast<std::uintptr_t>(address) - start < size; }
+};
+
 #ifdef __ELF__
+
+/// The loaded segment that holds `address`.
+inline AddressRange segment_of(const void* address) {
+  struct Search {
+    const void* address;
+    AddressRange found;
+  } search{address, {}};
+  const auto look = [](dl_phdr_info* module, std::size_t /*size*/, void* data) {
+    for (std::size_t at = 0; at < module->dlpi_phnum; ++at) {
+      const auto& segment = module->dlpi_phdr[at];
+      const AddressRange range{module->dlpi_addr + segment.p_vaddr, segment.p_memsz};
+      if (segment.p_type == PT_LOAD && range.holds(static_cast<Search*>(data)->address))
+        static_cast<Search*>(data)->found = range;
+    }
+    return 0;
+  };
+  dl_iterate_phdr(look, &search);
+  return search.found;
+}
 
 CLVIZ_HIDDEN inline const char module_anchor = 0;
 
@@ -44,6 +72,7 @@ inline void* global_symbol(const char* name) { return dlsym(RTLD_DEFAULT, name);
 
 #else
 
+inline AddressRange segment_of(const void* /*address*/) { return {}; }
 inline void* opencl_library() { return nullptr; }
 inline void* library_symbol(void* /*library*/, const char* /*name*/) { return nullptr; }
 inline void* global_symbol(const char* /*name*/) { return nullptr; }

@@ -17,6 +17,9 @@ namespace detail {
 
 struct ScopeInfo;
 
+/// Set in a thread's id while it runs a completion callback.
+inline constexpr std::uint64_t in_callback = std::uint64_t{1} << 63U;
+
 /// Trivially destructible, so that it outlives the thread's other `thread_local` objects.
 struct ThreadState {
   std::uint64_t id;
@@ -37,6 +40,9 @@ enum class Singleton {
   clock,
   queues,
   user_events,
+  special_events,
+  provided,
+  handles,
   unfinished_chunks,
   graph,
   count

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "clviz/base/config.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
@@ -14,5 +16,16 @@ struct Site {
     return {file, line};
   }
 };
+
+namespace detail {
+
+/// "file:line" with the file's last component, or nothing. Directories differ between builds of one program.
+inline std::string site_text(Site site) {
+  if (site.file == nullptr) return {};
+  const std::string path = site.file;
+  return path.substr(path.find_last_of("/\\") + 1) + ':' + std::to_string(site.line);
+}
+
+}  // namespace detail
 
 CLVIZ_END_NAMESPACE

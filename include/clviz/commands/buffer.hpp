@@ -21,6 +21,10 @@ struct ReadBuffer {
     out.object(buffer, Access::read, {offset, size});
     out.host(host, Access::write, Part::first(size));
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(buffer);
+  }
 };
 
 struct WriteBuffer {
@@ -36,6 +40,10 @@ struct WriteBuffer {
     out.host(host, Access::read, Part::first(size));
     out.object(buffer, Access::write, {offset, size});
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(buffer);
+  }
 };
 
 struct CopyBuffer {
@@ -43,12 +51,18 @@ struct CopyBuffer {
   cl_mem source, target;
   size_t source_offset, target_offset, size;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueCopyBuffer, source, target, source_offset, target_offset, size);
   }
   void describe(Description& out) const {
     out.object(source, Access::read, {source_offset, size});
     out.object(target, Access::write, {target_offset, size});
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(source);
+    visit.object(target);
   }
 };
 
@@ -58,12 +72,18 @@ struct FillBuffer {
   const void* pattern;
   size_t pattern_size, offset, size;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueFillBuffer, buffer, pattern, pattern_size, offset, size);
   }
   void describe(Description& out) const {
     out.object(buffer, Access::write, {offset, size});
     out.pattern(pattern, pattern_size);
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(buffer);
+    visit.bytes(pattern, pattern_size);
   }
 };
 
@@ -79,7 +99,7 @@ struct MapBuffer {
   }
   void describe(Description& out) const {
     out.object(buffer, access_of(flags), {offset, size});
-    out.mapped(*mapped);
+    out.will_map(mapped);
   }
 };
 

@@ -1,7 +1,10 @@
 // A command is a struct of its operands, exactly as the C call takes them, with
 //   static constexpr Op op;
 //   cl_int enqueue(const Call&) const;    hands it to the driver
-//   void describe(Description&) const;    says what it does; only called once the operands are known to be valid
+//   void describe(Description&) const;    says what it does; operands are known to be valid unless the command can
+//   block
+// One that a command buffer can hold also has
+//   void operands(Visit&);                shows the objects to keep alive and the arrays to copy
 // Wrappers, intercepted calls and extension entry points all build these.
 #pragma once
 

@@ -23,6 +23,7 @@ enum class FieldKind : std::uint8_t {
   shared,   ///< An address given to an SVM or USM call, and the part.
   mapped,   ///< The address that a map gave or an unmap took.
   pattern,  ///< A size and that many bytes.
+  replay,   ///< The `ReplayInfo` of a command buffer.
   offset,
   global,
   local,
@@ -46,8 +47,10 @@ class Part {
   Part() = default;
   Part(std::size_t offset, std::size_t size) : count_(2), words_{offset, size} {}
   /// Pixels of an image. With pitches, bytes of a buffer; a pitch of zero means tightly packed, as in OpenCL.
-  Part(const std::size_t* origin, const std::size_t* region, std::size_t row_pitch = 0, std::size_t slice_pitch = 0)
-      : count_(8), words_{origin[0], origin[1], origin[2], region[0], region[1], region[2], row_pitch, slice_pitch} {
+  Part(const std::size_t* origin, const std::size_t* region, std::size_t row_pitch = 0, std::size_t slice_pitch = 0) {
+    if (origin == nullptr || region == nullptr) return;
+    count_ = 8;
+    words_ = {origin[0], origin[1], origin[2], region[0], region[1], region[2], row_pitch, slice_pitch};
     if (row_pitch == 0) words_[6] = region[0];
     if (slice_pitch == 0) words_[7] = words_[6] * region[1];
   }
@@ -72,8 +75,14 @@ class Part {
 
 inline constexpr std::size_t header_words = 4;
 
-inline std::array<Word, header_words> header_of(Op op, Site site, const ThreadState& thread) {
-  return {Word{site.line} << 32U | static_cast<Word>(op), to_word(site.file), to_word(thread.scope), thread.id};
+using Header = std::array<Word, header_words>;
+
+inline Header header_of(Op op, Site site, const ScopeInfo* scope, Word thread) {
+  return {Word{site.line} << 32U | static_cast<Word>(op), to_word(site.file), to_word(scope), thread};
+}
+
+inline Header header_of(Op op, Site site, const ThreadState& thread) {
+  return header_of(op, site, thread.scope, thread.id);
 }
 
 /// A description where it is stored: its length is the word before it.
@@ -86,8 +95,9 @@ constexpr Word field_head(FieldKind kind, Access access, std::size_t count) {
 /// Builds a description.
 class Description {
  public:
-  Description(Op op, Site site, const ThreadState& thread) {
-    for (const Word word : header_of(op, site, thread)) words_.push_back(word);
+  Description(Op op, Site site, const ThreadState& thread) : Description(header_of(op, site, thread)) {}
+  explicit Description(const Header& header) {
+    for (const Word word : header) words_.push_back(word);
   }
 
   /// Returns the object's info, or null if the driver accepted something that is not a memory object.
@@ -101,6 +111,21 @@ class Description {
     operand(FieldKind::shared, address, access, part);
   }
   void mapped(const void* address) { operand(FieldKind::mapped, address, Access::none, {}); }
+
+  /// For a map that may not have returned yet. `settle` reads the address once it has.
+  void will_map(void* const* address) {
+    mapped(nullptr);
+    late_address_ = address;
+  }
+  void settle() {
+    if (late_address_ != nullptr) words_.data()[words_.size() - 1] = to_word(*late_address_);
+  }
+
+  void replay(const Info& commands, std::size_t count) {
+    operand(FieldKind::replay, &commands, Access::none, {});
+    replayed_ = count;
+  }
+  std::size_t replayed() const { return replayed_; }
 
   void pattern(const void* bytes, std::size_t size) {
     Word* values = field(FieldKind::pattern, Access::none, 1 + words_for(size));
@@ -132,6 +157,8 @@ class Description {
   }
 
   Scratch<Word, 32> words_;
+  std::size_t replayed_ = 0;
+  void* const* late_address_ = nullptr;
 };
 
 /// Takes the place of a `Description` to find out whether a launch has the same one as an earlier launch.
@@ -200,6 +227,7 @@ class Described {
     if (scope() != nullptr) visit(*scope());
     for_each_field([&](const Field& field) {
       if (field.kind == FieldKind::object) visit(field.object());
+      if (field.kind == FieldKind::replay) visit(*from_word<const Info>(field.address()));
     });
   }
 

@@ -11,7 +11,7 @@ namespace detail {
 /// The bytes that a region of `image` takes in linear memory.
 inline Part bytes_of(cl_mem image, const size_t* region, size_t offset, size_t row_pitch = 0, size_t slice_pitch = 0) {
   const MemoryInfo* object = the<MemoryTable>().info_of(image);
-  if (object == nullptr) return {};
+  if (object == nullptr || region == nullptr) return {};
   const size_t row = region[0] * object->pixel_size;
   if (row_pitch == 0 && slice_pitch == 0) return {offset, row * region[1] * region[2]};
   const size_t origin[] = {offset, 0, 0};
@@ -35,6 +35,12 @@ struct ReadImage {
     out.object(image, Access::read, {origin, region});
     out.host(host, Access::write, bytes_of(image, region, 0, row_pitch, slice_pitch));
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(image);
+    visit.sizes(origin);
+    visit.sizes(region);
+  }
 };
 
 struct WriteImage {
@@ -51,6 +57,12 @@ struct WriteImage {
     out.host(host, Access::read, bytes_of(image, region, 0, row_pitch, slice_pitch));
     out.object(image, Access::write, {origin, region});
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(image);
+    visit.sizes(origin);
+    visit.sizes(region);
+  }
 };
 
 struct CopyImage {
@@ -58,12 +70,21 @@ struct CopyImage {
   cl_mem source, target;
   const size_t *source_origin, *target_origin, *region;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueCopyImage, source, target, source_origin, target_origin, region);
   }
   void describe(Description& out) const {
     out.object(source, Access::read, {source_origin, region});
     out.object(target, Access::write, {target_origin, region});
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(source);
+    visit.object(target);
+    visit.sizes(source_origin);
+    visit.sizes(target_origin);
+    visit.sizes(region);
   }
 };
 
@@ -79,10 +100,20 @@ struct FillImage {
     const bool is_depth = info<cl_image_format>(clGetImageInfo, image, CL_IMAGE_FORMAT).image_channel_order == depth;
     return is_depth ? sizeof(cl_float) : sizeof(cl_float4);
   }
-  cl_int enqueue(const Call& call) const { return call.to(driver().clEnqueueFillImage, image, color, origin, region); }
+  template <class To>
+  cl_int enqueue(const To& call) const {
+    return call.to(driver().clEnqueueFillImage, image, color, origin, region);
+  }
   void describe(Description& out) const {
     out.object(image, Access::write, {origin, region});
     out.pattern(color, color_size());
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(image);
+    visit.bytes(color, color_size());
+    visit.sizes(origin);
+    visit.sizes(region);
   }
 };
 
@@ -92,12 +123,20 @@ struct ImageToBuffer {
   const size_t *origin, *region;
   size_t offset;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueCopyImageToBuffer, image, buffer, origin, region, offset);
   }
   void describe(Description& out) const {
     out.object(image, Access::read, {origin, region});
     out.object(buffer, Access::write, bytes_of(image, region, offset));
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(image);
+    visit.object(buffer);
+    visit.sizes(origin);
+    visit.sizes(region);
   }
 };
 
@@ -107,12 +146,20 @@ struct BufferToImage {
   size_t offset;
   const size_t *origin, *region;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueCopyBufferToImage, buffer, image, offset, origin, region);
   }
   void describe(Description& out) const {
     out.object(buffer, Access::read, bytes_of(image, region, offset));
     out.object(image, Access::write, {origin, region});
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(image);
+    visit.object(buffer);
+    visit.sizes(origin);
+    visit.sizes(region);
   }
 };
 
@@ -130,7 +177,7 @@ struct MapImage {
   }
   void describe(Description& out) const {
     out.object(image, access_of(flags), {origin, region});
-    out.mapped(*mapped);
+    out.will_map(mapped);
   }
 };
 

@@ -16,7 +16,8 @@ struct NDRange {
   const size_t* global;
   const size_t* local;
 
-  CLVIZ_ALWAYS_INLINE cl_int enqueue(const Call& call) const {
+  template <class To>
+  CLVIZ_ALWAYS_INLINE cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueNDRangeKernel, kernel, dimensions, offset, global, local);
   }
   template <class Out>
@@ -24,6 +25,12 @@ struct NDRange {
     out.range(FieldKind::global, global, dimensions);
     out.range(FieldKind::local, local, dimensions);
     out.range(FieldKind::offset, offset, dimensions);
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.sizes(offset, dimensions);
+    visit.sizes(global, dimensions);
+    visit.sizes(local, dimensions);
   }
 };
 

@@ -24,6 +24,7 @@
   X(usm_migrate, "clEnqueueMigrateMemINTEL") X(usm_advise, "clEnqueueMemAdviseINTEL") \
   X(marker, "clEnqueueMarkerWithWaitList") X(barrier, "clEnqueueBarrierWithWaitList") \
   X(marker_1_1, "clEnqueueMarker") X(barrier_1_1, "clEnqueueBarrier") X(barrier_on_events, "clEnqueueWaitForEvents") \
+  X(replay, "clEnqueueCommandBufferKHR") \
   X(finish, "clFinish") X(wait_for_events, "clWaitForEvents") X(poll, "clGetEventInfo") \
   X(callback, "clSetEventCallback") X(user_event, "clCreateUserEvent") X(external, "external")
 // clang-format on
@@ -42,6 +43,11 @@ inline constexpr const char* op_names[] = {CLVIZ_OPS(CLVIZ_NAME)};
 constexpr const char* name_of(Op op) { return op_names[static_cast<std::uint8_t>(op)]; }
 
 constexpr bool is_launch(Op op) { return op == Op::nd_range || op == Op::task; }
+
+constexpr bool is_host_transfer(Op op) {
+  return op == Op::read_buffer || op == Op::write_buffer || op == Op::read_rect || op == Op::write_rect ||
+         op == Op::read_image || op == Op::write_image;
+}
 
 /// Later commands of the queue wait for it.
 constexpr bool is_barrier(Op op) { return op == Op::barrier || op == Op::barrier_1_1 || op == Op::barrier_on_events; }

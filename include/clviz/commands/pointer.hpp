@@ -24,6 +24,8 @@ struct PointerCopy {
     out.shared(source, Access::read, Part::first(size));
     out.shared(target, Access::write, Part::first(size));
   }
+  template <class Visit>
+  void operands(Visit& /*visit*/) {}
 };
 using SvmCopy = PointerCopy<Op::svm_copy>;
 using UsmCopy = PointerCopy<Op::usm_copy>;
@@ -42,6 +44,10 @@ struct PointerFill {
   void describe(Description& out) const {
     out.shared(target, Access::write, Part::first(size));
     out.pattern(pattern, pattern_size);
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.bytes(pattern, pattern_size);
   }
 };
 using SvmFill = PointerFill<Op::svm_fill>;

@@ -31,6 +31,13 @@ struct ReadRect {
     out.object(buffer, Access::read, in_buffer.part(region));
     out.host(host, Access::write, in_host.part(region));
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(buffer);
+    visit.sizes(in_buffer.origin);
+    visit.sizes(in_host.origin);
+    visit.sizes(region);
+  }
 };
 
 struct WriteRect {
@@ -48,6 +55,13 @@ struct WriteRect {
     out.host(host, Access::read, in_host.part(region));
     out.object(buffer, Access::write, in_buffer.part(region));
   }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(buffer);
+    visit.sizes(in_buffer.origin);
+    visit.sizes(in_host.origin);
+    visit.sizes(region);
+  }
 };
 
 struct CopyRect {
@@ -56,13 +70,22 @@ struct CopyRect {
   Placement in_source, in_target;
   const size_t* region;
 
-  cl_int enqueue(const Call& call) const {
+  template <class To>
+  cl_int enqueue(const To& call) const {
     return call.to(driver().clEnqueueCopyBufferRect, source, target, in_source.origin, in_target.origin, region,
                    in_source.row_pitch, in_source.slice_pitch, in_target.row_pitch, in_target.slice_pitch);
   }
   void describe(Description& out) const {
     out.object(source, Access::read, in_source.part(region));
     out.object(target, Access::write, in_target.part(region));
+  }
+  template <class Visit>
+  void operands(Visit& visit) {
+    visit.object(source);
+    visit.object(target);
+    visit.sizes(in_source.origin);
+    visit.sizes(in_target.origin);
+    visit.sizes(region);
   }
 };
 

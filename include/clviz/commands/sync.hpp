@@ -22,6 +22,8 @@ struct Sync {
     }
   }
   void describe(Description& /*out*/) const {}
+  template <class Visit>
+  void operands(Visit& /*visit*/) {}
 };
 using Marker = Sync<Op::marker>;
 using Barrier = Sync<Op::barrier>;

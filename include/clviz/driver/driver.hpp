@@ -2,7 +2,11 @@
 // as the application's.
 #pragma once
 
+#include <algorithm>
+#include <cstring>
+#include <string>
 #include <type_traits>
+#include <vector>
 
 #include "clviz/base/modules.hpp"
 #include "clviz/base/opencl.hpp"
@@ -16,6 +20,7 @@
   X(clCreateSampler) X(clReleaseSampler) \
   X(clCreateKernel) X(clCreateKernelsInProgram) X(clRetainKernel) X(clReleaseKernel) X(clSetKernelArg) \
   X(clCreateUserEvent) X(clWaitForEvents) X(clGetEventInfo) X(clSetEventCallback) \
+  X(clRetainEvent) X(clReleaseEvent) X(clGetEventProfilingInfo) X(clGetDeviceInfo) X(clGetPlatformInfo) \
   X(clGetExtensionFunctionAddress) X(clGetExtensionFunctionAddressForPlatform) \
   X(clEnqueueNDRangeKernel) X(clEnqueueTask) X(clEnqueueNativeKernel) \
   X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clEnqueueCopyBuffer) X(clEnqueueFillBuffer) X(clEnqueueMapBuffer) \
@@ -70,8 +75,12 @@ struct Driver {
   CLVIZ_CALLS(CLVIZ_MEMBER)
 #undef CLVIZ_MEMBER
 
+  /// Of the library that provides OpenCL. Oclgrind builds some calls from others, which are not the application's.
+  AddressRange code;
+
   CLVIZ_COLD Driver() {
     if (void* library = opencl_library()) {
+      code = segment_of(library_symbol(library, "clGetPlatformIDs"));
 #define CLVIZ_LOAD(name) detail::bind(name, library_symbol(library, #name));
       CLVIZ_CALLS(CLVIZ_LOAD)
 #undef CLVIZ_LOAD
@@ -103,15 +112,43 @@ CLVIZ_ALWAYS_INLINE T info(Query query, Handle handle, cl_uint name) {
   return value;
 }
 
+/// A property that is an array, or nothing if the query fails.
+template <class T, class Query, class Handle>
+std::vector<T> array_info(Query query, Handle handle, cl_uint name) {
+  std::size_t size = 0;
+  if (query(handle, name, 0, nullptr, &size) != CL_SUCCESS || size == 0) return {};
+  std::vector<T> items(size / sizeof(T));
+  query(handle, name, size, items.data(), nullptr);
+  return items;
+}
+
+/// The destination of a `clGet*Info` call that clviz answers itself.
+struct Reply {
+  std::size_t room;
+  void* value;
+  std::size_t* size;
+
+  cl_int bytes(const void* data, std::size_t count) const {
+    if (value != nullptr && room < count) return CL_INVALID_VALUE;
+    if (value != nullptr && count != 0) std::memcpy(value, data, count);
+    if (size != nullptr) *size = count;
+    return CL_SUCCESS;
+  }
+  template <class T>
+  cl_int operator()(const T& data) const {
+    return bytes(&data, sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+  }
+  template <class T>
+  cl_int operator()(const std::vector<T>& items) const {
+    return bytes(items.data(), items.size() * sizeof(T));
+  }
+};
+
 /// One text property from a `clGet*Info` function, or nothing if the query fails.
 template <class Query, class Handle>
 std::string text_info(Query query, Handle handle, cl_uint name) {
-  std::size_t size = 0;
-  if (query(handle, name, 0, nullptr, &size) != CL_SUCCESS) return {};
-  std::string text(size, '\0');
-  query(handle, name, size, text.data(), nullptr);
-  text.resize(std::char_traits<char>::length(text.c_str()));
-  return text;
+  const std::vector<char> text = array_info<char>(query, handle, name);
+  return {text.begin(), std::find(text.begin(), text.end(), '\0')};
 }
 
 }  // namespace detail

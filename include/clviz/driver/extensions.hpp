@@ -66,7 +66,7 @@ class ExtensionTables {
   /// Gives a bad handle to the first platform in use, so that the error is a driver's own.
   const Extensions& of(cl_device_id device) {
     if (device == nullptr) return *first_;
-    return of(info<cl_platform_id>(clGetDeviceInfo, device, CL_DEVICE_PLATFORM));
+    return of(info<cl_platform_id>(driver().clGetDeviceInfo, device, CL_DEVICE_PLATFORM));
   }
 
  private:

@@ -14,7 +14,29 @@
 #define CLVIZ_EVENTS cl_uint wait_count, const cl_event *wait_list, cl_event *event
 #define CLVIZ_CALL(blocking) \
   { queue, wait_count, wait_list, event, blocking }
-#define CLVIZ_SUBMIT(blocking, ...) clviz::detail::submit(clviz::detail::__VA_ARGS__, CLVIZ_CALL(blocking))
+#define CLVIZ_CALLER __builtin_return_address(0)
+#define CLVIZ_SUBMIT(blocking, ...) submit_from(CLVIZ_CALLER, clviz::detail::__VA_ARGS__, CLVIZ_CALL(blocking))
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+template <class Command>
+CLVIZ_ALWAYS_INLINE cl_int submit_from(const void* caller, const Command& command, const Call& call) {
+  return driver().code.holds(caller) ? command.enqueue(call) : submit(command, call);
+}
+
+/// For a map, whose last operand is where its pointer goes.
+template <class Map>
+void* map_from(const void* caller, Map command, const Call& call, cl_int* error_out) {
+  void* mapped = nullptr;
+  command.mapped = &mapped;
+  const cl_int error = submit_from(caller, command, call);
+  if (error_out != nullptr) *error_out = error;
+  return error == CL_SUCCESS ? mapped : nullptr;
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the headers' names vary with their version
 CLVIZ_HOOK cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
@@ -54,7 +76,7 @@ CLVIZ_HOOK cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, con
 
 CLVIZ_HOOK void* clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, cl_map_flags flags,
                                     size_t offset, size_t size, CLVIZ_EVENTS, cl_int* error) {
-  return submit_map(clviz::detail::MapBuffer{buffer, flags, offset, size}, CLVIZ_CALL(blocking), error);
+  return map_from(CLVIZ_CALLER, clviz::detail::MapBuffer{buffer, flags, offset, size}, CLVIZ_CALL(blocking), error);
 }
 
 CLVIZ_HOOK cl_int clEnqueueReadBufferRect(cl_command_queue queue, cl_mem buffer, cl_bool blocking, const size_t* origin,
@@ -116,7 +138,8 @@ CLVIZ_HOOK cl_int clEnqueueCopyBufferToImage(cl_command_queue queue, cl_mem buff
 CLVIZ_HOOK void* clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_bool blocking, cl_map_flags flags,
                                    const size_t* origin, const size_t* region, size_t* row, size_t* slice, CLVIZ_EVENTS,
                                    cl_int* error) {
-  return submit_map(clviz::detail::MapImage{image, flags, origin, region, row, slice}, CLVIZ_CALL(blocking), error);
+  return map_from(CLVIZ_CALLER, clviz::detail::MapImage{image, flags, origin, region, row, slice}, CLVIZ_CALL(blocking),
+                  error);
 }
 
 CLVIZ_HOOK cl_int clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem object, void* mapped, CLVIZ_EVENTS) {
@@ -188,21 +211,25 @@ CLVIZ_HOOK cl_int clEnqueueBarrierWithWaitList(cl_command_queue queue, CLVIZ_EVE
 }
 
 CLVIZ_HOOK cl_int clEnqueueMarker(cl_command_queue queue, cl_event* event) {
-  return submit(clviz::detail::Sync<clviz::detail::Op::marker_1_1>{}, {queue, 0, nullptr, event});
+  return submit_from(CLVIZ_CALLER, clviz::detail::Sync<clviz::detail::Op::marker_1_1>{}, {queue, 0, nullptr, event});
 }
 
 CLVIZ_HOOK cl_int clEnqueueBarrier(cl_command_queue queue) {
-  return submit(clviz::detail::Sync<clviz::detail::Op::barrier_1_1>{}, {queue});
+  return submit_from(CLVIZ_CALLER, clviz::detail::Sync<clviz::detail::Op::barrier_1_1>{}, {queue});
 }
 
 CLVIZ_HOOK cl_int clEnqueueWaitForEvents(cl_command_queue queue, cl_uint count, const cl_event* events) {
-  return submit(clviz::detail::Sync<clviz::detail::Op::barrier_on_events>{}, {queue, count, events});
+  return submit_from(CLVIZ_CALLER, clviz::detail::Sync<clviz::detail::Op::barrier_on_events>{}, {queue, count, events});
 }
 
-CLVIZ_HOOK cl_int clFinish(cl_command_queue queue) { return clviz::detail::finish(queue); }
+CLVIZ_HOOK cl_int clFinish(cl_command_queue queue) {
+  using namespace clviz::detail;
+  return driver().code.holds(CLVIZ_CALLER) ? driver().clFinish(queue) : finish(queue);
+}
 
 CLVIZ_HOOK cl_int clWaitForEvents(cl_uint count, const cl_event* events) {
-  return clviz::detail::wait_for_events(count, events);
+  using namespace clviz::detail;
+  return driver().code.holds(CLVIZ_CALLER) ? driver().clWaitForEvents(count, events) : wait_for_events(count, events);
 }
 
 CLVIZ_HOOK cl_int clGetEventInfo(cl_event event, cl_event_info name, size_t size, void* value, size_t* size_out) {
@@ -215,6 +242,7 @@ CLVIZ_HOOK cl_int clSetEventCallback(cl_event event, cl_int status, clviz::detai
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 #undef CLVIZ_SUBMIT
+#undef CLVIZ_CALLER
 #undef CLVIZ_CALL
 #undef CLVIZ_EVENTS
 

@@ -1,6 +1,7 @@
 // Extension lookup, which hands out entry points that record.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "clviz/commands/pointer.hpp"
@@ -41,8 +42,30 @@ inline bool starts_with(std::string_view text, std::string_view prefix) {
   return text.substr(0, prefix.size()) == prefix;
 }
 
+/// The extensions that clviz offers. Only a program that calls `provide_extensions` compiles what is behind this.
+class Provider {
+ public:
+  Provider() = default;
+  Provider(const Provider&) = delete;
+  Provider& operator=(const Provider&) = delete;
+  virtual ~Provider() = default;
+
+  /// Nothing if the name is the driver's business. Null hides an entry point that could not take clviz's handles.
+  virtual std::optional<void*> entry(std::string_view name) const noexcept = 0;
+  virtual cl_int device_info(cl_device_id device, cl_uint name, const Reply& reply) const noexcept = 0;
+  virtual cl_int platform_info(cl_platform_id platform, cl_uint name, const Reply& reply) const noexcept = 0;
+};
+
+struct Provided {
+  static constexpr Singleton singleton = Singleton::provided;
+  std::atomic<const Provider*> provider{nullptr};
+};
+
 /// What to give the application in place of the driver's entry point `real`.
 CLVIZ_COLD inline void* recording_entry(const char* function, void* real) {
+  const Provider* provider = the<Provided>().provider;
+  if (const auto own = provider != nullptr && function != nullptr ? provider->entry(function) : std::nullopt)
+    return *own;
   if (real == nullptr) return nullptr;
   const std::string_view name = function;
   if (name == name_of(Op::acquire_egl)) return enqueue_address<AcquireEgl, cl_uint, const cl_mem*>();
@@ -86,6 +109,22 @@ CLVIZ_HOOK void* clGetExtensionFunctionAddressForPlatform(cl_platform_id platfor
 
 CLVIZ_HOOK void* clGetExtensionFunctionAddress(const char* name) {
   return clviz::detail::recording_entry(name, clviz::detail::driver().clGetExtensionFunctionAddress(name));
+}
+
+CLVIZ_HOOK cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, void* value,
+                                  size_t* size_out) {
+  using namespace clviz::detail;
+  const Provider* provider = the<Provided>().provider;
+  return provider != nullptr ? provider->device_info(device, name, {size, value, size_out})
+                             : driver().clGetDeviceInfo(device, name, size, value, size_out);
+}
+
+CLVIZ_HOOK cl_int clGetPlatformInfo(cl_platform_id platform, cl_platform_info name, size_t size, void* value,
+                                    size_t* size_out) {
+  using namespace clviz::detail;
+  const Provider* provider = the<Provided>().provider;
+  return provider != nullptr ? provider->platform_info(platform, name, {size, value, size_out})
+                             : driver().clGetPlatformInfo(platform, name, size, value, size_out);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 

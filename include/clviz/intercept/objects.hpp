@@ -5,6 +5,7 @@
 #include "clviz/objects/kernels.hpp"
 #include "clviz/objects/memory.hpp"
 #include "clviz/record/events.hpp"
+#include "clviz/record/special_events.hpp"
 
 #ifdef CLVIZ_INTERCEPTS
 
@@ -28,6 +29,9 @@ CLVIZ_END_NAMESPACE
 
 #define CLVIZ_CREATE(call) clviz::detail::created(clviz::detail::driver().call)
 
+// The driver's own references are not the application's.
+#define CLVIZ_COUNTED(handle) (driver().code.holds(__builtin_return_address(0)) ? nullptr : handle)
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the headers' names vary with their version
 CLVIZ_HOOK cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id device,
                                                  cl_command_queue_properties properties, cl_int* error) {
@@ -41,13 +45,13 @@ CLVIZ_HOOK cl_command_queue clCreateCommandQueueWithProperties(cl_context contex
 
 CLVIZ_HOOK cl_int clRetainCommandQueue(cl_command_queue queue) {
   using namespace clviz::detail;
-  if (QueueState* state = the<QueueTable>().find(queue)) ++state->owners;
+  if (QueueState* state = the<QueueTable>().find(CLVIZ_COUNTED(queue))) ++state->owners;
   return driver().clRetainCommandQueue(queue);
 }
 
 CLVIZ_HOOK cl_int clReleaseCommandQueue(cl_command_queue queue) {
   using namespace clviz::detail;
-  if (QueueState* state = the<QueueTable>().find(queue)) the<QueueTable>().drop_owner(*state);
+  if (QueueState* state = the<QueueTable>().find(CLVIZ_COUNTED(queue))) the<QueueTable>().drop_owner(*state);
   return driver().clReleaseCommandQueue(queue);
 }
 
@@ -149,13 +153,13 @@ CLVIZ_HOOK cl_kernel clCloneKernel(cl_kernel original, cl_int* error) {
 
 CLVIZ_HOOK cl_int clRetainKernel(cl_kernel kernel) {
   using namespace clviz::detail;
-  the<KernelTable>().add_owner(kernel);
+  the<KernelTable>().add_owner(CLVIZ_COUNTED(kernel));
   return driver().clRetainKernel(kernel);
 }
 
 CLVIZ_HOOK cl_int clReleaseKernel(cl_kernel kernel) {
   using namespace clviz::detail;
-  the<KernelTable>().drop_owner(kernel);
+  the<KernelTable>().drop_owner(CLVIZ_COUNTED(kernel));
   return driver().clReleaseKernel(kernel);
 }
 
@@ -166,8 +170,31 @@ CLVIZ_HOOK cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, c
 CLVIZ_HOOK cl_int clSetKernelArgSVMPointer(cl_kernel kernel, cl_uint index, const void* pointer) {
   return set_pointer_argument(kernel, index, clviz::detail::ArgumentKind::svm, pointer);
 }
+
+CLVIZ_HOOK cl_int clSetKernelExecInfo(cl_kernel kernel, cl_uint name, size_t size, const void* value) {
+  return clviz::detail::set_exec_info(kernel, name, size, value);
+}
+
+CLVIZ_HOOK cl_int clRetainEvent(cl_event event) {
+  using namespace clviz::detail;
+  if (SpecialEvent* special = the<SpecialEvents>().find(CLVIZ_COUNTED(event))) ++special->owners;
+  return driver().clRetainEvent(event);
+}
+
+CLVIZ_HOOK cl_int clReleaseEvent(cl_event event) {
+  using namespace clviz::detail;
+  if (SpecialEvent* special = the<SpecialEvents>().find(CLVIZ_COUNTED(event)))
+    the<SpecialEvents>().drop_owner(*special);
+  return driver().clReleaseEvent(event);
+}
+
+CLVIZ_HOOK cl_int clGetEventProfilingInfo(cl_event event, cl_profiling_info name, size_t size, void* value,
+                                          size_t* size_out) {
+  return clviz::detail::query_profile(event, name, size, value, size_out);
+}
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
+#undef CLVIZ_COUNTED
 #undef CLVIZ_CREATE
 
 #endif

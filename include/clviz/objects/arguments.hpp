@@ -3,6 +3,7 @@
 #include <cstring>
 #include <vector>
 
+#include "clviz/base/opencl.hpp"
 #include "clviz/base/words.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
@@ -37,7 +38,8 @@ class Arguments {
     bool may_be_handle() const { return head == head_of(ArgumentKind::bytes, sizeof(void*)) && bits != 0; }
   };
 
-  explicit Arguments(std::size_t count = 0) : slots_(count) {}
+  Arguments() = default;
+  explicit Arguments(std::size_t count) : slots_(count) {}
 
   std::size_t size() const { return slots_.size(); }
   const Slot& operator[](std::size_t index) const { return slots_[index]; }
@@ -70,6 +72,20 @@ class Arguments {
       std::copy_n(static_cast<const char*>(value), size, reinterpret_cast<char*>(wide_[index].data()));
     }
     slots_[index] = slot;
+  }
+
+  /// What `clSetKernelExecInfo` was given, by name.
+  std::vector<std::pair<cl_uint, std::vector<char>>> exec_infos;
+
+  void set_exec_info(cl_uint name, std::size_t size, const void* value) {
+    auto known = std::find_if(exec_infos.begin(), exec_infos.end(), [&](const auto& one) { return one.first == name; });
+    if (known == exec_infos.end()) known = exec_infos.insert(known, {name, {}});
+    known->second.assign(static_cast<const char*>(value), static_cast<const char*>(value) + size);
+  }
+
+  bool is_complete() const {
+    return std::none_of(slots_.begin(), slots_.end(),
+                        [](const Slot& slot) { return slot.kind() == ArgumentKind::unset; });
   }
 
   void set_pointer(std::size_t index, ArgumentKind kind, const void* pointer) {

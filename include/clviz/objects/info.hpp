@@ -1,6 +1,7 @@
 // What is copied from an OpenCL object while it lives. Logs keep these alive, never the object itself.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -50,7 +51,11 @@ struct MemoryInfo : Info {
   std::shared_ptr<const MemoryInfo> parent;  ///< Of a sub-buffer, or of an image made from another object.
   std::size_t offset = 0;                    ///< In the parent.
   std::size_t pixel_size = 0;                ///< Zero unless this is an image.
+  std::array<std::size_t, 3> pixels{};       ///< Along each coordinate of an image; one of them may count layers.
   UserName name;
+
+  /// The object that owns the storage.
+  const MemoryInfo& root() const { return parent != nullptr ? parent->root() : *this; }
 };
 
 struct KernelInfo : Info {

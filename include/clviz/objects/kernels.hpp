@@ -22,11 +22,27 @@ struct KernelEntry : Tracked {
   bool may_be_stale = false;
   Arguments arguments;
   std::shared_ptr<const KernelInfo> info;
+  /// The kernel keeps its program anyway, but on Intel's runtime the handle is valid only while someone holds it.
+  std::shared_ptr<_cl_program> program;
   /// The application's references if those are intercepted, else its `Kernel` wrappers.
   std::atomic<std::int64_t> owners{0};
 };
 
 inline std::string name_of(cl_kernel kernel) { return text_info(clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME); }
+
+inline std::shared_ptr<const KernelInfo> describe_kernel(cl_kernel kernel) {
+  const auto made = std::make_shared<KernelInfo>();
+  made->name = name_of(kernel);
+  made->argument_count = info<cl_uint>(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
+  return made;
+}
+
+/// Null if the driver no longer takes the handle.
+inline std::shared_ptr<_cl_program> retain_program_of(cl_kernel kernel) {
+  auto* program = info<cl_program>(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM);
+  if (program == nullptr || clRetainProgram(program) != CL_SUCCESS) return nullptr;
+  return {program, clReleaseProgram};
+}
 
 class KernelTable : public TableOf<KernelEntry> {
  public:
@@ -57,6 +73,7 @@ class KernelTable : public TableOf<KernelEntry> {
   void drop_owner(cl_kernel kernel) {
     KernelEntry* entry = find(kernel);
     if (entry == nullptr || --entry->owners != 0) return;
+    const auto program = std::move(entry->program);
     const std::lock_guard<std::mutex> lock(mutex);
     entry->info.reset();
     erase(entry);
@@ -87,16 +104,16 @@ class KernelTable : public TableOf<KernelEntry> {
   }
 
   KernelEntry& start(cl_kernel kernel, std::int64_t owners, bool may_be_stale) {
-    auto made = std::make_shared<KernelInfo>();
-    made->name = name_of(kernel);
-    made->argument_count = info<cl_uint>(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
+    auto made = describe_kernel(kernel);
     Arguments unset(made->argument_count);
+    auto program = retain_program_of(kernel);
     const std::lock_guard<std::mutex> lock(mutex);
     return assign(kernel, [&](KernelEntry& entry) {
       ++entry.version;
       entry.may_be_stale = may_be_stale;
       entry.arguments = std::move(unset);
       entry.info = std::move(made);
+      entry.program.swap(program);
       entry.owners = owners;
     });
   }
@@ -121,13 +138,27 @@ CLVIZ_ALWAYS_INLINE cl_int set_argument(cl_kernel kernel, cl_uint index, std::si
   return CL_SUCCESS;
 }
 
+inline cl_int pass_pointer_argument(cl_kernel kernel, cl_uint index, ArgumentKind kind, const void* pointer) {
+  if (kind == ArgumentKind::svm)
+    return from_driver(driver().clSetKernelArgSVMPointer(kernel, index, pointer), "clSetKernelArgSVMPointer");
+  return from_driver(extensions_of(kernel).clSetKernelArgMemPointerINTEL(kernel, index, pointer),
+                     "clSetKernelArgMemPointerINTEL");
+}
+
+inline cl_int set_exec_info(cl_kernel kernel, cl_uint name, std::size_t size, const void* value) {
+  const cl_int error = from_driver(driver().clSetKernelExecInfo(kernel, name, size, value), "clSetKernelExecInfo");
+  if (error != CL_SUCCESS) return error;
+  keep_books([&] {
+    KernelTable& kernels = the<KernelTable>();
+    KernelEntry* entry = kernels.find(kernel);
+    (entry != nullptr ? *entry : kernels.adopt(kernel)).arguments.set_exec_info(name, size, value);
+  });
+  return CL_SUCCESS;
+}
+
 /// Sets an `svm` or `usm` argument.
 inline cl_int set_pointer_argument(cl_kernel kernel, cl_uint index, ArgumentKind kind, const void* pointer) {
-  const cl_int error =
-      kind == ArgumentKind::svm
-          ? from_driver(driver().clSetKernelArgSVMPointer(kernel, index, pointer), "clSetKernelArgSVMPointer")
-          : from_driver(extensions_of(kernel).clSetKernelArgMemPointerINTEL(kernel, index, pointer),
-                        "clSetKernelArgMemPointerINTEL");
+  const cl_int error = pass_pointer_argument(kernel, index, kind, pointer);
   if (error != CL_SUCCESS) return error;
   keep_books([&] {
     if (Arguments* arguments = the<KernelTable>().change_arguments(kernel, index)) {

@@ -11,6 +11,10 @@
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+constexpr bool is_image_type(cl_mem_object_type type) {
+  return type > CL_MEM_OBJECT_BUFFER && type <= CL_MEM_OBJECT_IMAGE1D_BUFFER;
+}
+
 struct MemoryEntry : Tracked {
   std::shared_ptr<const MemoryInfo> info;
 };
@@ -21,8 +25,10 @@ class MemoryTable : public TableOf<MemoryEntry> {
 
   /// Null if `memory` is not a memory object.
   const MemoryInfo* info_of(cl_mem memory) {
+    if (memory == nullptr) return nullptr;
     const MemoryEntry* entry = find(memory);
-    if (entry == nullptr) entry = add(memory, false);
+    // Without interception, a released sampler stays in the table.
+    if (entry == nullptr || entry->info->type == MemoryInfo::sampler) entry = add(memory, entry != nullptr);
     return entry != nullptr ? entry->info.get() : nullptr;
   }
 
@@ -33,8 +39,14 @@ class MemoryTable : public TableOf<MemoryEntry> {
     if (made->type == MemoryInfo::sampler) return nullptr;
     made->flags = info<cl_mem_flags>(clGetMemObjectInfo, memory, CL_MEM_FLAGS);
     made->size = info<std::size_t>(clGetMemObjectInfo, memory, CL_MEM_SIZE);
-    if (made->type > CL_MEM_OBJECT_BUFFER && made->type <= CL_MEM_OBJECT_IMAGE1D_BUFFER) {
-      made->pixel_size = info<std::size_t>(clGetImageInfo, memory, CL_IMAGE_ELEMENT_SIZE);
+    if (is_image_type(made->type)) {
+      const auto count = [&](cl_uint name) {
+        return std::max<std::size_t>(1, info<std::size_t>(clGetImageInfo, memory, name));
+      };
+      made->pixel_size = count(CL_IMAGE_ELEMENT_SIZE);
+      made->pixels = {count(CL_IMAGE_WIDTH),
+                      count(made->type == CL_MEM_OBJECT_IMAGE1D_ARRAY ? CL_IMAGE_ARRAY_SIZE : CL_IMAGE_HEIGHT),
+                      count(made->type == CL_MEM_OBJECT_IMAGE2D_ARRAY ? CL_IMAGE_ARRAY_SIZE : CL_IMAGE_DEPTH)};
     }
     if (auto* parent = info<cl_mem>(clGetMemObjectInfo, memory, CL_MEM_ASSOCIATED_MEMOBJECT)) {
       if (info_of(parent) != nullptr) made->parent = find(parent)->info;

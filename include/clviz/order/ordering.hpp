@@ -48,7 +48,46 @@ class Ordering {
     return add(node, {});
   }
 
-  Vertex add_command(Index node, const Command& command) { return leave(command, enter(node, command)); }
+  Vertex add_command(Index node, const Command& command) {
+    const Facts facts = gather_links(command);
+    for (const Link& link : links_) order_.dag.link(link.from, link.kind);
+    return leave(command, add(node, facts));
+  }
+
+  struct Replayed {
+    Vertex first;  ///< Where vertex zero of the inner graph went; the others follow it.
+    Vertex last;
+  };
+
+  /// A command that consists of the graph `inner`, which is not empty. Its nodes are numbered on from `first_node`.
+  Replayed add_replay(Index first_node, const Command& command, const Dag& inner) {
+    Dag& dag = order_.dag;
+    const Facts facts = gather_links(command);
+    std::vector<bool> is_last(inner.size(), true);
+    std::size_t roots = 0;
+    for (Vertex vertex = 0; vertex < inner.size(); ++vertex) {
+      for (const Link& link : inner.links_to(vertex)) is_last[link.from] = false;
+      if (inner.links_to(vertex).empty()) ++roots;
+    }
+    if (roots > 1 && links_.size() > 1 && roots * links_.size() > max_fan) {
+      for (const Link& link : links_) dag.link(link.from, link.kind);
+      links_.assign(1, {add(no_index, facts), links_.front().kind});
+    }
+    const Vertex first = dag.size();
+    std::vector<Vertex> last;
+    for (Vertex vertex = 0; vertex < inner.size(); ++vertex) {
+      for (const Link& link : inner.links_to(vertex)) dag.link(first + link.from, link.kind);
+      for (const Link& link :
+           inner.links_to(vertex).empty() ? Span<const Link>{links_.data(), links_.size()} : Span<const Link>())
+        dag.link(link.from, link.kind);
+      add(inner.is_junction(vertex) ? no_index : first_node + inner.node(vertex), facts);
+      if (is_last[vertex]) last.push_back(first + vertex);
+    }
+    return {first, leave(command, last.size() == 1 ? last[0] : add_junction(last, EdgeKind::queue_order, facts))};
+  }
+
+  const Dag& dag() const { return order_.dag; }
+  std::size_t command_count(Index queue) const { return queues_[queue].commands.size(); }
 
   Vertex command(Index queue, std::size_t position) const { return queues_[queue].commands[position]; }
 
@@ -133,13 +172,13 @@ class Ordering {
   }
 
   template <class Vertices>
-  Vertex add_junction(const Vertices& sources, EdgeKind kind) {
+  Vertex add_junction(const Vertices& sources, EdgeKind kind, const Facts& facts) {
     for (const Vertex source : sources) order_.dag.link(source, kind);
-    return add(no_index, {});
+    return add(no_index, facts);
   }
 
-  /// Adds the vertex at which a command starts, with all that it waits for.
-  Vertex enter(Index node, const Command& command) {
+  /// Leaves all that a command waits for in `links_`.
+  Facts gather_links(const Command& command) {
     QueueOrder& queue = queues_[command.queue];
     links_.clear();
     if (queue.in_order) {
@@ -156,11 +195,10 @@ class Ordering {
 
     const Vertex vertex = order_.dag.size();
     for (const Link& link : links_) {
-      order_.dag.link(link.from, link.kind);
       Facts& source = facts_[link.from];
       if (source.queue == command.queue) source.next_on_queue = std::min(source.next_on_queue, vertex);
     }
-    return add(node, {command.queue, command.thread, thread.version});
+    return {command.queue, command.thread, thread.version};
   }
 
   /// Makes `vertex` the command's end for whatever comes later.
@@ -222,7 +260,7 @@ class Ordering {
                 queue.commands.begin() + static_cast<std::ptrdiff_t>(count));
     const auto is_followed = [&](Vertex vertex) { return facts_[vertex].next_on_queue <= queue.commands[count - 1]; };
     last.erase(std::remove_if(last.begin(), last.end(), is_followed), last.end());
-    if (last.size() > max_fan) last.assign(1, add_junction(last, EdgeKind::host_wait));
+    if (last.size() > max_fan) last.assign(1, add_junction(last, EdgeKind::host_wait, {}));
     if (count > queue.summaries.back().count) queue.summaries.push_back({count, last});
     return last;
   }

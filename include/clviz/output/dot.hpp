@@ -54,21 +54,39 @@ class DotWriter {
     for (const Index index : order) {
       const Node& node = data_.nodes[index];
       if (wait_of(node) != wait) {
-        enter_scope(nullptr);
+        enter(nullptr, nullptr);
         if (wait != no_index) out_ << "  }\n";
         wait = wait_of(node);
         if (wait != no_index) open_wait(wait);
       }
-      enter_scope(node.data().described().scope());
+      enter(node.data().replay, node.data().described().scope());
       out_ << "    node_" << index << attributes_of(node);
     }
-    enter_scope(nullptr);
+    enter(nullptr, nullptr);
     if (wait != no_index) out_ << "  }\n";
+  }
+
+  /// A replay's cluster lies within the scopes of the call, and holds the scopes of its commands.
+  void enter(const ReplayData* replay, const ScopeInfo* scope) {
+    if (replay != replay_ && replay_ != nullptr) {
+      enter_scope(nullptr);
+      out_ << "    }\n";
+      scope_ = replay_->call.scope();
+    }
+    if (replay != replay_ && replay != nullptr) {
+      enter_scope(replay->call.scope());
+      out_ << "    subgraph cluster_replay_" << scope_clusters_++ << " {\n    label=\"command buffer\"; tooltip="
+           << dot_string("clEnqueueCommandBufferKHR " + site_text(replay->call.site()), true)
+           << "; labeljust=l; style=\"rounded,bold\"; color=gray40;\n";
+      scope_ = nullptr;
+    }
+    replay_ = replay;
+    enter_scope(scope);
   }
 
   void open_wait(Index wait) {
     const WaitData& data = data_.waits[wait];
-    const std::string& attributes = cached(data.description, nullptr, [&](std::string& text) {
+    const std::string& attributes = cached(data.description, nullptr, 0, [&](std::string& text) {
       const std::string site = site_text(data.described().site());
       const std::string label = wait_text(data) + (options_.verbose && !site.empty() ? " " + site : "");
       text = fmt::format(" {{\n    label={}; tooltip={}; labeljust=l; style=solid; color=gray50;\n", dot_string(label),
@@ -91,7 +109,7 @@ class DotWriter {
       }
     }
     for (auto one = opening.rbegin(); one != opening.rend(); ++one) {
-      const std::string& attributes = cached(*one, nullptr, [&](std::string& text) {
+      const std::string& attributes = cached(*one, nullptr, 0, [&](std::string& text) {
         text = fmt::format(" {{\n    label={}; tooltip={}; labeljust=l; style=\"rounded,dashed\"; color=gray60;\n",
                            dot_string((*one)->name), dot_string((*one)->name, true));
       });
@@ -100,10 +118,10 @@ class DotWriter {
     scope_ = scope;
   }
 
-  /// Descriptions are interned for each queue, so equal addresses mean equal text.
+  /// Descriptions are interned, so equal addresses mean equal text.
   const std::string& attributes_of(const Node& node) {
     const NodeData& data = node.data();
-    return cached(data.description, data.launch, [&](std::string& text) {
+    return cached(data.description, data.launch, Word{data.queue} << 32U | data.thread, [&](std::string& text) {
       label_.clear();
       labels_.append_title(label_, node);
       const bool is_command = data.queue != no_index;
@@ -125,12 +143,13 @@ class DotWriter {
   }
 
   template <class Make>
-  const std::string& cached(const void* first, const void* second, Make make) {
-    Cached& entry = cache_[(mix(mix(0, to_word(first)), to_word(second)) >> 32U) * cache_.size() >> 32U];
-    if (entry.first != first || entry.second != second) {
+  const std::string& cached(const void* first, const void* second, Word third, Make make) {
+    Cached& entry = cache_[(mix(mix(third, to_word(first)), to_word(second)) >> 32U) * cache_.size() >> 32U];
+    if (entry.first != first || entry.second != second || entry.third != third) {
       make(entry.text);
       entry.first = first;
       entry.second = second;
+      entry.third = third;
     }
     return entry.text;
   }
@@ -188,6 +207,7 @@ class DotWriter {
   struct Cached {
     const void* first = nullptr;
     const void* second = nullptr;
+    Word third = 0;
     std::string text;
   };
 
@@ -199,6 +219,7 @@ class DotWriter {
   std::array<bool, edge_styles.size()> edge_kinds_{};
   std::vector<Cached> cache_{std::min<std::size_t>(4 * data_.nodes.size() + 1, 16384)};
   std::string label_;
+  const ReplayData* replay_ = nullptr;
   const ScopeInfo* scope_ = nullptr;
   std::size_t clusters_ = 0;
   std::size_t scope_clusters_ = 0;
@@ -206,6 +227,14 @@ class DotWriter {
 
 inline Printer dot_printer(const Snapshot& snapshot, const DotOptions& options) {
   return [&snapshot, options](Sink& out) { DotWriter(snapshot.data(), options, out).print(); };
+}
+
+/// An empty `path` means a new timestamped file. It gives a code whatever the error mode.
+inline cl_int print_dot_somewhere(const Snapshot& snapshot, const std::filesystem::path& path,
+                                  const DotOptions& options) {
+  const char* const call = "clviz::print_dot";
+  if (!path.empty()) return print_to(path, call, dot_printer(snapshot, options));
+  return print_to_new_file(".dot", call, dot_printer(snapshot, options)).empty() ? output_error : CL_SUCCESS;
 }
 
 }  // namespace detail

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <iterator>
 #include <string>
 #include <string_view>
@@ -12,13 +13,6 @@
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
-
-/// "file:line" with the file's last component, or nothing. Directories differ between builds of one program.
-inline std::string site_text(Site site) {
-  if (site.file == nullptr) return {};
-  const std::string_view path = site.file;
-  return fmt::format("{}:{}", path.substr(path.find_last_of("/\\") + 1), site.line);
-}
 
 inline std::string wait_text(const WaitData& wait) { return op_text(wait.described().op()) + "()"; }
 
@@ -83,6 +77,7 @@ class Labels {
 
   void append_field(std::string& out, const Field& field) {
     switch (field.kind) {
+      case FieldKind::replay:
       case FieldKind::mapped: return;
       case FieldKind::pattern:
         out += "pattern ";
@@ -139,11 +134,12 @@ class Labels {
     if (any) out += ")\n";
   }
 
-  /// OpenCL does not say what type a value has. Small integers are rarely meant as floats, so only for other bit
-  /// patterns is the floating-point reading given, after the bits.
+  /// OpenCL does not say what type a value has. Bits that make a plausible floating-point number are shown both ways.
   static void append_value(std::string& out, const Word* value, std::size_t size) {
-    if (size == 4) return append_scalar<std::int32_t, float>(out, value, 23);
-    if (size == 8) return append_scalar<std::int64_t, double>(out, value, 52);
+    if (size == 1) return append_number(out, +read_as<std::uint8_t>(value));
+    if (size == 2) return append_number(out, +read_as<std::int16_t>(value));
+    if (size == 4) return append_scalar<std::int32_t, float>(out, value);
+    if (size == 8) return append_scalar<std::int64_t, double>(out, value);
     const auto* bytes = reinterpret_cast<const unsigned char*>(value);
     out += '{';
     for (std::size_t at = 0; at < std::min<std::size_t>(size, 32); ++at) {
@@ -152,15 +148,19 @@ class Labels {
     out += size > 32 ? fmt::format(" ... {} B}}", size) : "}";
   }
 
+  template <class T>
+  static T read_as(const Word* value) {
+    T typed{};
+    std::memcpy(&typed, value, sizeof typed);
+    return typed;
+  }
+
   template <class Integer, class Real>
-  static void append_scalar(std::string& out, const Word* value, unsigned mantissa_bits) {
-    Integer integer = 0;
-    Real real = 0;
-    std::memcpy(&integer, value, sizeof integer);
-    std::memcpy(&real, value, sizeof real);
-    const Integer small = Integer{1} << mantissa_bits;
-    if (integer > -small && integer < small) return append_number(out, integer);
-    fmt::format_to(std::back_inserter(out), "{:#x} ({})", static_cast<std::make_unsigned_t<Integer>>(integer), real);
+  static void append_scalar(std::string& out, const Word* value) {
+    const auto real = read_as<Real>(value);
+    if (std::abs(real) > Real(1e-20))
+      fmt::format_to(std::back_inserter(out), "{}{} or ", real, sizeof(Real) == 4 ? "f" : "d");
+    append_number(out, read_as<Integer>(value));
   }
 
   const SnapshotData& data_;

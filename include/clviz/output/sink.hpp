@@ -86,7 +86,11 @@ inline std::error_code replace_file(const std::filesystem::path& path, const Pri
   namespace fs = std::filesystem;
   std::error_code error;
   const fs::file_status old = fs::status(path, error);
-  if (fs::exists(old) && !fs::is_regular_file(old)) return write_file(path, std::ios::app, print);
+  // These stand for a descriptor that is open already, such as the shell's redirection.
+  const std::string text = path.generic_string();
+  const bool is_descriptor =
+      text.rfind("/dev/std", 0) == 0 || text.rfind("/dev/fd/", 0) == 0 || text.rfind("/proc/", 0) == 0;
+  if (is_descriptor || (fs::exists(old) && !fs::is_regular_file(old))) return write_file(path, std::ios::app, print);
   // Renaming would get round a file's own protection.
   if (fs::exists(old) && (error = write_file(path, std::ios::app, [](Sink&) {}))) return error;
   const fs::path target = fs::weakly_canonical(path, error);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -10,8 +11,9 @@
 #include <vector>
 
 #include "clviz/record/object_names.hpp"
+#include "clviz/record/queues.hpp"
+#include "clviz/record/replay_info.hpp"
 #include "clviz/record/snapshot.hpp"
-#include "clviz/record/store.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -22,12 +24,12 @@ inline constexpr Word bare_description[1 + header_words] = {header_words, static
 
 class SnapshotBuilder {
  public:
-  explicit SnapshotBuilder(const Store::Contents& contents) : contents_(contents) {}
+  explicit SnapshotBuilder(Store& store)
+      : store_(store), blocked_calls_(the<QueueTable>().blocked_calls(store)), contents_(store.contents()) {}
 
   Snapshot build() && {
     collect();
-    reserve_large(data_->nodes, entries_.size());
-    ordering_ = Ordering(entries_.size());
+
     auto user_event = created_user_events_.begin();
     for (const Entry& entry : entries_) {
       const Record& record = *entry.record;
@@ -92,7 +94,7 @@ class SnapshotBuilder {
       if (data_->storage.empty() || data_->storage.back() != chunk->pool) data_->storage.push_back(chunk->pool);
       chunk->for_each([&](const Record& record) {
         if (record.stamp <= contents_.cleared || record.stamp >= contents_.end) return;
-        if (record.kind == RecordKind::command) ++(record.stamp > contents_.cut ? commands : data_->dropped);
+        (record.stamp > contents_.cut ? commands : data_->dropped) += record.commands();
         if (record.stamp <= contents_.cut) return;
         entries_.push_back({&record, chunk.get()});
         sorted = sorted && std::exchange(previous, record.stamp) <= record.stamp;
@@ -105,10 +107,11 @@ class SnapshotBuilder {
     }
     auto first = entries_.begin();
     for (; commands > contents_.max_commands; ++first) {
-      if (first->record->kind != RecordKind::command) continue;
-      --commands;
-      ++data_->dropped;
+      commands -= first->record->commands();
+      data_->dropped += first->record->commands();
     }
+    reserve_large(data_->nodes, commands + commands / 8);
+    ordering_ = Ordering(commands + commands / 8);
     entries_.erase(entries_.begin(), first);
     if (any_user_event) collect_user_events();
   }
@@ -137,23 +140,30 @@ class SnapshotBuilder {
     return *recent_log_;
   }
 
-  Index thread_of(const Word* description) {
+  /// The thread as far as ordering goes, for which each run of a callback is a new one.
+  Index thread_of(const Word* description, bool is_new = false) {
     const Word id = Described(stored_words(description)).thread();
-    if (id != recent_thread_.first) recent_thread_ = {id, threads_.try_emplace(id, count_of(threads_)).first->second};
-    return recent_thread_.second;
+    if (id == recent_thread_.first && !is_new) return recent_thread_.second;
+    const auto [known, is_first] = threads_.try_emplace(id);
+    if (is_first || is_new) {
+      known->second = count_of(thread_numbers_);
+      thread_numbers_.push_back((id & in_callback) != 0 ? &callback_number_ : &own_numbers_.emplace_back(no_index));
+    }
+    recent_thread_ = *known;
+    return known->second;
   }
 
-  /// Output numbers only the threads that submit, since a driver's callback threads come and go.
+  /// Output numbers only the threads that submit, and all callbacks as one.
   Index number_of(Index thread) {
-    if (thread >= thread_numbers_.size()) thread_numbers_.resize(std::size_t{thread} + 1, no_index);
-    if (thread_numbers_[thread] == no_index) thread_numbers_[thread] = data_->threads++;
-    return thread_numbers_[thread];
+    Index& number = *thread_numbers_[thread];
+    if (number == no_index) number = data_->threads++;
+    return number;
   }
 
   Vertex add_event(Op op, Index waits_before, Vertex after = no_index) {
     const Word* description = op == Op::user_event ? bare_description<Op::user_event> : bare_description<Op::external>;
     const Vertex vertex = ordering_.add_event(count_of(data_->nodes), after);
-    data_->nodes.emplace_back(NodeData{description + 1, nullptr, no_index, no_index, vertex, waits_before});
+    data_->nodes.emplace_back(NodeData{description + 1, nullptr, nullptr, no_index, no_index, vertex, waits_before});
     if (op == Op::external) ++externals_;
     return vertex;
   }
@@ -172,14 +182,36 @@ class SnapshotBuilder {
     for (const EventRef& event : record.events()) wait_list_.push_back(vertex_for(event));
 
     const Span<const Word> description = (*chunk.pool)[record.description];
-    const Word* launch = record.launch != Pool::none ? (*chunk.pool)[record.launch].first : nullptr;
+
     const Ordering::Command command{
         log.index, thread_of(description.first), Described(description).op(), {wait_list_.data(), wait_list_.size()}};
-    const Vertex vertex = ordering_.add_command(count_of(data_->nodes), command);
-    data_->nodes.emplace_back(
-        NodeData{description.first, launch, command.queue, number_of(command.thread), vertex, count_of(data_->waits)});
+    Vertex vertex = no_index;
+    if (record.is_replay) {
+      vertex = add_replay(Described(description), command);
+    } else {
+      const Word* launch = record.launch != Pool::none ? (*chunk.pool)[record.launch].first : nullptr;
+      vertex = ordering_.add_command(count_of(data_->nodes), command);
+      data_->nodes.emplace_back(NodeData{description.first, launch, nullptr, command.queue, number_of(command.thread),
+                                         vertex, count_of(data_->waits)});
+    }
     log.stamps.push_back(record.stamp);
     if (record.subject != 0) add_source(record, chunk, vertex, no_index);
+  }
+
+  /// Returns the vertex at which the replay ends.
+  Vertex add_replay(const Described& call, const Ordering::Command& command) {
+    const ReplayInfo* commands = nullptr;
+    call.for_each_field(
+        [&](const Field& field) { commands = static_cast<const ReplayInfo*>(from_word<const Info>(field.address())); });
+    const ReplayData* replay = &data_->replays.emplace_back(ReplayData{call});
+    const Ordering::Replayed placed = ordering_.add_replay(count_of(data_->nodes), command, *commands->dag);
+    for (Vertex inner = 0; inner < commands->dag->size(); ++inner) {
+      if (commands->dag->is_junction(inner)) continue;
+      const StepInfo& step = *commands->steps[commands->dag->node(inner)];
+      data_->nodes.emplace_back(NodeData{step.description(), step.launch(), replay, command.queue,
+                                         number_of(command.thread), placed.first + inner, count_of(data_->waits)});
+    }
+    return placed.last;
   }
 
   void add_unrecorded_event(const Record& record, const Chunk& chunk) {
@@ -246,6 +278,7 @@ class SnapshotBuilder {
   void add_wait(const Record& record, const Chunk& chunk) {
     const Span<const Word> description = (*chunk.pool)[record.description];
     const bool is_callback = Described(description).op() == Op::callback;
+    const Index thread = thread_of(description.first, is_callback);
     const QueueLog& log = log_of(chunk);
     const auto count = static_cast<std::size_t>(std::upper_bound(log.stamps.begin(), log.stamps.end(), record.subject) -
                                                 log.stamps.begin());
@@ -262,7 +295,7 @@ class SnapshotBuilder {
       data_->waits.push_back({description.first});
     }
     const Index wait = count_of(data_->waits) - 1;
-    const Index thread = thread_of(description.first);
+
     if (record.kind == RecordKind::wait_for_queue) {
       ordering_.wait_for_queue(wait, thread, log.index, count);
     } else {
@@ -272,7 +305,10 @@ class SnapshotBuilder {
 
   void list_gaps() {
     std::vector<std::string>& gaps = data_->gaps;
-    if constexpr (!recording_compiled) return gaps.push_back("Nothing is recorded: CLVIZ_DISABLE is defined.");
+    if constexpr (!recording_compiled) {
+      gaps.emplace_back("Nothing is recorded: CLVIZ_DISABLE is defined.");
+      return;
+    }
     if (interception() == Interception::none) {
       gaps.emplace_back(
           "Partial coverage: interception is off, so only calls on clviz::Queue, Event and Kernel are seen.");
@@ -283,14 +319,23 @@ class SnapshotBuilder {
     }
     for (const std::string& gap : the<Gaps>().all()) gaps.push_back("Partial coverage: " + gap);
     if (data_->dropped != 0) gaps.push_back(std::to_string(data_->dropped) + " older commands were dropped.");
-    if (contents_.skipped)
-      gaps.emplace_back("Commands submitted while paused, and the order they impose, are not shown.");
+    if (!store_.has_queue)
+      gaps.emplace_back("No queue has been attached. One assigned through a cl::CommandQueue& needs Graph::attach.");
+    if (store_.joined_late)
+      gaps.emplace_back(
+          "A queue was assigned through a cl::CommandQueue&; commands before its first use as a clviz::Queue are "
+          "missing.");
+    if (blocked_calls_ != 0)
+      gaps.push_back(std::to_string(blocked_calls_) + " blocking commands have not returned yet and are not shown.");
+    if (store_.skipped) gaps.emplace_back("Commands submitted while paused, and the order they impose, are not shown.");
     if (externals_ != 0)
       gaps.emplace_back(
           "External nodes are events of commands outside this recording; what those wait for is not shown.");
   }
 
-  const Store::Contents& contents_;
+  const Store& store_;
+  std::size_t blocked_calls_;
+  Store::Contents contents_;
   std::shared_ptr<SnapshotData> data_ = std::make_shared<SnapshotData>();
   std::vector<Entry> entries_;
   Ordering ordering_{0};
@@ -299,7 +344,9 @@ class SnapshotBuilder {
   QueueLog* recent_log_ = nullptr;
   std::unordered_map<Word, Index> threads_;
   std::pair<Word, Index> recent_thread_{0, 0};
-  std::vector<Index> thread_numbers_;
+  std::vector<Index*> thread_numbers_;
+  std::deque<Index> own_numbers_;
+  Index callback_number_ = no_index;
   std::vector<Source> sources_;
   PairMap newest_source_;
   std::vector<Stamp> created_user_events_;
@@ -311,7 +358,7 @@ class SnapshotBuilder {
   Stamp last_wait_ = 0;
 };
 
-inline Snapshot build_snapshot(const Store::Contents& contents) { return SnapshotBuilder(contents).build(); }
+inline Snapshot build_snapshot(Store& store) { return SnapshotBuilder(store).build(); }
 
 }  // namespace detail
 CLVIZ_END_NAMESPACE

@@ -37,10 +37,18 @@ struct Record {
   Stamp stamp;
   Word subject;  ///< For a command, the event that it returned, if any.
   Pool::Id description;
-  Pool::Id launch;
+  Pool::Id launch;  ///< For a replay, the number of its commands.
   std::uint32_t event_count;
   std::uint16_t event_type;
   RecordKind kind;
+  bool is_replay = false;
+
+  /// A replay of no commands is logged as an ordinary command.
+  void set_replayed(std::size_t count) {
+    is_replay = count != 0;
+    launch = static_cast<Pool::Id>(count);
+  }
+  std::size_t commands() const { return kind != RecordKind::command ? 0 : is_replay ? launch : 1; }
 
   Span<const EventRef> events() const { return {reinterpret_cast<const EventRef*>(this + 1), event_count}; }
   static constexpr std::size_t bytes_with(std::size_t events) { return sizeof(Record) + events * sizeof(EventRef); }

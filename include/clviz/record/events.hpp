@@ -65,6 +65,7 @@ struct FoundEvent {
 
 /// `event` must be alive.
 inline FoundEvent find_event(cl_event event) {
+  if (event == nullptr) return {};
   QueueTable& queues = the<QueueTable>();
   FoundEvent found{{to_word(event), 0, 0, type_of(event)}, nullptr};
   if (found.ref.type == CL_COMMAND_USER) {

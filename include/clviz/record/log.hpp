@@ -37,7 +37,9 @@ class alignas(64) Log {
   void add_command(const Record& record, const Description& description, const Launch* launch, const EventRef* events) {
     if (store_->paused.load(std::memory_order_relaxed)) return skip(record, description);
     append(record, description, launch, events);
-    count_command(*chunk_, std::max(newest_command_, record.stamp));
+    count_commands(*chunk_, record.commands(), std::max(newest_command_, record.stamp));
+    // A replay keeps its commands alive, and the store can only count those in closed chunks.
+    if (chunk_->commands > Chunk::largest) close_chunk();
   }
 
   /// The short way, for a kernel that is about to be launched from the same place and over the same ranges as last
@@ -54,7 +56,7 @@ class alignas(64) Log {
     if (chunk->pending.load(std::memory_order_acquire) != nullptr) return nullptr;
     chunk->pending.store(new (free_) Record{stamp, 0, recent.description, recent.launch, 0, 0, RecordKind::command},
                          std::memory_order_release);
-    count_command(*chunk, stamp);
+    count_commands(*chunk, 1, stamp);
     publish(*chunk, sizeof(Record));
     return chunk;
   }
@@ -67,7 +69,8 @@ class alignas(64) Log {
     }
     const Word subject = event != nullptr ? mix(event->handle, event->queue == 0 ? event->horizon : 0)
                                           : std::min(record.subject, newest_command_);
-    if (is_news(mix(mix(this_thread().id, static_cast<Word>(record.kind)), subject))) {
+    const bool starts_callback = Described(description.words()).op() == Op::callback && !store_->paused;
+    if (starts_callback || is_news(mix(mix(this_thread().id, static_cast<Word>(record.kind)), subject))) {
       append(record, description, nullptr, event);
     }
   }
@@ -107,8 +110,8 @@ class alignas(64) Log {
     chunk.size.store(chunk.size.load(std::memory_order_relaxed) + size, std::memory_order_release);
   }
 
-  CLVIZ_ALWAYS_INLINE void count_command(Chunk& chunk, Stamp newest) {
-    ++chunk.commands;
+  CLVIZ_ALWAYS_INLINE void count_commands(Chunk& chunk, std::size_t count, Stamp newest) {
+    chunk.commands += count;
     newest_command_ = newest;
     others_since_command_ = 0;
   }

@@ -13,6 +13,25 @@
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+class AnyCommand;
+struct Call;
+struct QueueState;
+
+/// Takes the commands of some queues in place of the driver. Only a program that captures compiles what is behind this.
+class Capture {
+ public:
+  Capture() = default;
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  virtual ~Capture() = default;
+
+  virtual cl_int add(const AnyCommand& command, const Call& call) noexcept = 0;
+  /// Spoils the capture because of a host wait, and returns the wait's error.
+  virtual cl_int refuse_wait(Op op, Site site) noexcept = 0;
+  /// The application has let go of this queue, so it may never end the capture.
+  virtual void released(const QueueState& queue) noexcept = 0;
+};
+
 /// What clviz keeps for one command queue.
 ///
 /// Threads take turns at entering the driver, so that stamps follow the driver's order. A turn is not a lock: a thread
@@ -20,8 +39,10 @@ namespace detail {
 /// goes ahead. So does a callback that enqueues from inside an enqueue. Once threads have met, blocking commands give
 /// up the turn before they block, and the order is exact.
 struct QueueState : Tracked {
-  /// Whether calls need more than passing on.
+  /// Whether some graph records it.
   std::atomic<bool> watched{false};
+  std::atomic<bool> capturing{false};
+  std::atomic<std::size_t> blocked{0};  ///< Blocking commands that have not returned, and so are not logged yet.
   std::atomic<std::uint64_t> serial{0};
   /// The newest command whose enqueue has returned.
   std::atomic<Stamp> committed{0};
@@ -32,6 +53,14 @@ struct QueueState : Tracked {
   SpinLock lock;  ///< Guards the rest, and is never held during a driver call.
   std::shared_ptr<const QueueInfo> info;
   std::vector<std::unique_ptr<Log>> logs;
+
+  std::shared_ptr<Capture> capture;
+
+  std::shared_ptr<Capture> current_capture() {
+    if (!capturing) return nullptr;
+    const std::lock_guard<SpinLock> guard(lock);
+    return capture;
+  }
 
   struct Turn {
     Stamp stamp;
@@ -72,12 +101,15 @@ struct QueueState : Tracked {
 
   void update_watched() { watched = !logs.empty(); }
 
+  bool records_into(const Store& store) const {
+    return std::any_of(logs.begin(), logs.end(), [&](const auto& log) { return &log->store() == &store; });
+  }
+
   void record_into(const std::shared_ptr<Store>& store) {
     if constexpr (!recording_compiled) return;
     const std::lock_guard<SpinLock> guard(lock);
-    for (const auto& log : logs) {
-      if (&log->store() == store.get()) return;
-    }
+    if (records_into(*store)) return;
+    if (info != nullptr) store->has_queue = true;
     logs.push_back(std::make_unique<Log>(store, info));
     update_watched();
   }

@@ -19,6 +19,9 @@ class QueueTable : public TableOf<QueueState> {
   /// Takes the waits on user events, which belong to no queue. Every graph records it.
   QueueState host;
 
+  /// Captures, and events that came from them. While there is none, no call need look for one.
+  std::atomic<std::size_t> diversions{0};
+
   /// Starts tracking a queue that has just been made.
   CLVIZ_COLD void add(cl_command_queue queue) {
     auto identity = identify(queue);
@@ -49,6 +52,7 @@ class QueueTable : public TableOf<QueueState> {
   /// A released queue is remembered for a while, because its events can still be waited for.
   void drop_owner(QueueState& state) {
     if (--state.owners != 0) return;
+    if (const auto capture = state.current_capture()) capture->released(state);
     const std::lock_guard<std::mutex> lock(mutex);
     {
       const std::lock_guard<SpinLock> guard(state.lock);
@@ -66,6 +70,18 @@ class QueueTable : public TableOf<QueueState> {
     if (std::find(want_all_.begin(), want_all_.end(), store) == want_all_.end()) want_all_.push_back(store);
     wanted_by_any_ = true;
     for_each([&](Tracked& state) { static_cast<QueueState&>(state).record_into(store); });
+  }
+
+  std::size_t blocked_calls(const Store& store) {
+    std::size_t calls = 0;
+    const std::lock_guard<std::mutex> lock(mutex);
+    for_each([&](Tracked& entry) {
+      auto& state = static_cast<QueueState&>(entry);
+      if (state.blocked == 0) return;
+      const std::lock_guard<SpinLock> guard(state.lock);
+      if (state.records_into(store)) calls += state.blocked;
+    });
+    return calls;
   }
 
   void detach_all(const std::shared_ptr<Store>& store) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,10 +17,16 @@ CLVIZ_BEGIN_NAMESPACE
 
 namespace detail {
 
+/// One submission of a command buffer.
+struct ReplayData {
+  Described call;
+};
+
 struct NodeData {
   const Word* description;
-  const Word* launch;  ///< Null unless it launches a kernel.
-  Index queue;         ///< `no_index` for user events and external events, as is the thread.
+  const Word* launch;        ///< Null unless it launches a kernel.
+  const ReplayData* replay;  ///< Null unless it is part of one.
+  Index queue;               ///< `no_index` for user events and external events, as is the thread.
   Index thread;
   Vertex vertex;
   Index waits_before;  ///< How many host waits had returned when it was submitted.
@@ -66,11 +73,15 @@ class Node {
   std::size_t thread() const { return data_.thread; }
   Site site() const { return data_.described().site(); }
 
+  /// Whether it ran as part of a command buffer. Its site is then where it was recorded.
+  bool is_replayed() const { return data_.replay != nullptr; }
+
   /// The names of its scopes, outermost first.
   std::vector<std::string> scopes() const {
     std::vector<std::string> names;
-    for (const auto* scope = data_.described().scope(); scope != nullptr; scope = scope->parent.get())
-      names.push_back(scope->name);
+    for (const auto* scope : {data_.described().scope(), is_replayed() ? data_.replay->call.scope() : nullptr}) {
+      for (; scope != nullptr; scope = scope->parent.get()) names.push_back(scope->name);
+    }
     return {names.rbegin(), names.rend()};
   }
 
@@ -124,6 +135,7 @@ struct WaitData {
 struct SnapshotData {
   std::vector<Node> nodes;
   std::vector<WaitData> waits;
+  std::deque<ReplayData> replays;
   std::vector<RecordedQueue> queues;
   Index threads = 0;
   Order order;

@@ -22,11 +22,13 @@ class Store {
     Stamp end = 0;            ///< Records from here on came too late.
     std::size_t evicted = 0;  ///< Commands in chunks that are gone.
     std::size_t max_commands = 0;
-    bool skipped = false;
   };
 
   std::atomic<bool> paused{false};
   std::atomic<bool> skipped{false};  ///< Whether a command was submitted during a pause.
+
+  std::atomic<bool> has_queue{false};
+  std::atomic<bool> joined_late{false};  ///< Whether a `Queue` was given its handle unseen.
 
   explicit Store(std::size_t max_commands) : max_commands_(max_commands) {}
 
@@ -56,12 +58,12 @@ class Store {
     cleared_ = cut_ = stamp_now();
     closed_.clear();
     commands_ = weight_ = evicted_ = 0;
-    skipped = false;
+    skipped = joined_late = false;
   }
 
   Contents contents() {
     const std::lock_guard<std::mutex> lock(mutex_);
-    Contents all{{closed_.begin(), closed_.end()}, cleared_, cut_, stamp_now(), evicted_, max_commands_, skipped};
+    Contents all{{closed_.begin(), closed_.end()}, cleared_, cut_, stamp_now(), evicted_, max_commands_};
     all.chunks.insert(all.chunks.end(), open_.begin(), open_.end());
     return all;
   }
@@ -78,7 +80,7 @@ class Store {
   void evict() {
     const Chunk& oldest = *closed_.front();
     oldest.for_each([&](const Record& record) {
-      if (record.kind == RecordKind::command && record.stamp > cleared_) ++evicted_;
+      if (record.stamp > cleared_) evicted_ += record.commands();
       cut_ = std::max(cut_, record.stamp);
     });
 

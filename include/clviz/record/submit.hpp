@@ -2,7 +2,9 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "clviz/commands/call.hpp"
 #include "clviz/commands/kernel.hpp"
@@ -29,6 +31,12 @@ class AnyCommand {
   cl_int enqueue(const Call& call) const { return enqueue_(command_, call); }
   void describe(Description& out) const { describe_(command_, out); }
 
+  /// Only if `op` is `Command::op`.
+  template <class Command>
+  const Command& as() const {
+    return *static_cast<const Command*>(command_);
+  }
+
  private:
   const void* command_;
   cl_int (*enqueue_)(const void*, const Call&);
@@ -49,20 +57,33 @@ CLVIZ_COLD inline cl_int enqueue_then_wait(QueueState& queue, const QueueState::
   }
   if (error != CL_SUCCESS) return error;
   error = driver().clWaitForEvents(1, call.event);
-  if (!keeps_event || error != CL_SUCCESS) clReleaseEvent(*call.event);
+  if (!keeps_event || error != CL_SUCCESS) driver().clReleaseEvent(*call.event);
   return error;
 }
 
+/// What the log needs to know of a call's operands.
+struct Observed {
+  Description description;
+  Scratch<EventRef, 4> events;
+  std::vector<std::shared_ptr<const Info>> kept;
+
+  Observed(const AnyCommand& command, const Call& call) : description(command.op, call.site, this_thread()) {
+    command.describe(description);
+    for (cl_uint at = 0; call.wait_list != nullptr && at < call.wait_count; ++at)
+      events.push_back(find_event(call.wait_list[at]).ref);
+    if (call.blocking == CL_FALSE) return;
+    Described(description.words()).for_each_info([this](const Info& info) { kept.push_back(info.shared_from_this()); });
+  }
+};
+
 /// Logs a command that the driver has accepted.
 inline void log_command(QueueState& queue, const QueueState::Turn& turn, const AnyCommand& command, const Call& call,
-                        cl_event event) {
-  Description description(command.op, call.site, this_thread());
-  command.describe(description);
-  Scratch<EventRef, 4> events;
-  for (cl_event waited : Span<const cl_event>{call.wait_list, call.wait_count})
-    events.push_back(find_event(waited).ref);
-  const Record record{turn.stamp,      to_word(event), Pool::none,         Pool::none,
-                      call.wait_count, type_of(event), RecordKind::command};
+                        Observed& observed, cl_event event) {
+  Description& description = observed.description;
+  description.settle();
+  Record record{turn.stamp,      to_word(event), Pool::none,         Pool::none,
+                call.wait_count, type_of(event), RecordKind::command};
+  record.set_replayed(description.replayed());
   Launch launch;
   std::string name;
   if (is_launch(command.op) && (launch.tracked = the<KernelTable>().current(command.kernel)) == nullptr) {
@@ -73,17 +94,20 @@ inline void log_command(QueueState& queue, const QueueState::Turn& turn, const A
   const std::lock_guard<SpinLock> guard(queue.lock);
   if (queue.serial.load(std::memory_order_relaxed) != turn.serial) return;
   for (const auto& log : queue.logs)
-    log->add_command(record, description, is_launch(command.op) ? &launch : nullptr, events.begin());
+    log->add_command(record, description, is_launch(command.op) ? &launch : nullptr, observed.events.begin());
   queue.commit(turn);
 }
 
-/// Does all that follows the driver's answer, and ends the turn.
+/// Does all that follows the driver's answer, and ends the turn. A blocking call has been observed already.
 CLVIZ_NOINLINE inline cl_int conclude(QueueState& queue, const QueueState::Turn& turn, const AnyCommand& command,
-                                      const Call& call, cl_event event, cl_int error) noexcept {
+                                      const Call& call, std::optional<Observed>& observed, cl_event event,
+                                      cl_int error) noexcept {
   bool turn_ended = false;
   if (error == CL_SUCCESS) {
     keep_books([&] {
-      log_command(queue, turn, command, call, event);
+      if (call.blocking == CL_FALSE) observed.emplace(command, call);
+      if (!observed) return;
+      log_command(queue, turn, command, call, *observed, event);
       turn_ended = true;
       if (call.blocking == CL_FALSE) return;
       log_wait(queue, turn.serial, command.op, call.site,
@@ -99,16 +123,22 @@ CLVIZ_NOINLINE inline cl_int conclude(QueueState& queue, const QueueState::Turn&
 }
 
 inline cl_int submit_recorded(QueueState& queue, const AnyCommand& command, const Call& call) {
+  const bool blocks = call.blocking != CL_FALSE;
+  // While a call blocks, other threads may release its operands.
+  std::optional<Observed> observed;
+  if (blocks) keep_books([&] { observed.emplace(command, call); });
   ThreadState& thread = this_thread();
   queue.lock.lock();
-  const QueueState::Turn turn = queue.take_turn(thread, call.blocking != CL_FALSE, call.wait_count != 0);
+  const QueueState::Turn turn = queue.take_turn(thread, blocks, call.wait_count != 0);
   queue.lock.unlock();
+  if (blocks) ++queue.blocked;
   // The caller's event may be part of its own wait list, which is read after the driver has answered.
   cl_event event = nullptr;
   Call own = call;
   if (call.event != nullptr) own.event = &event;
   const cl_int error = turn.must_not_block ? enqueue_then_wait(queue, turn, command, own) : command.enqueue(own);
-  return conclude(queue, turn, command, call, event, error);
+  if (blocks) --queue.blocked;
+  return conclude(queue, turn, command, call, observed, event, error);
 }
 
 // By value and out of line, so that the short way need not keep its operands in memory.
@@ -117,7 +147,8 @@ CLVIZ_NOINLINE inline cl_int submit_unusual(QueueState& queue, NDRange launch, C
 }
 CLVIZ_NOINLINE inline cl_int submit_in_turn(QueueState& queue, QueueState::Turn turn, NDRange launch, Call call) {
   const cl_int error = launch.enqueue(call);
-  return conclude(queue, turn, AnyCommand(launch), call,
+  std::optional<Observed> observed;
+  return conclude(queue, turn, AnyCommand(launch), call, observed,
                   error == CL_SUCCESS && call.event != nullptr ? *call.event : nullptr, error);
 }
 
@@ -148,10 +179,31 @@ CLVIZ_ALWAYS_INLINE cl_int submit_recorded(QueueState& queue, const NDRange& lau
   return from_driver(error, name_of(NDRange::op));
 }
 
+/// Gives the command to the capture that its queue is in, or that it waits for. Nothing if there is none.
+CLVIZ_NOINLINE inline std::optional<cl_int> divert(const AnyCommand& command, Call call) {
+  QueueState* queue = the<QueueTable>().find(call.queue);
+  std::shared_ptr<Capture> capture = queue != nullptr ? queue->current_capture() : nullptr;
+  for (cl_uint at = 0; capture == nullptr && call.wait_list != nullptr && at < call.wait_count; ++at) {
+    const SpecialEvent* special = the<SpecialEvents>().find(call.wait_list[at]);
+    if (special == nullptr || !special->is_captured()) continue;
+    capture = special->capture.lock();
+    if (capture == nullptr) return fail(CL_INVALID_EVENT_WAIT_LIST, name_of(command.op), stale_event);
+  }
+  if (capture == nullptr) return std::nullopt;
+  return capture->add(command, call);
+}
+
+CLVIZ_NOINLINE inline std::optional<cl_int> divert(NDRange launch, Call call) {
+  return divert(AnyCommand(launch), call);
+}
+
 template <class Command>
 CLVIZ_ALWAYS_INLINE cl_int route(const Command& command, const Call& call) {
+  QueueTable& queues = the<QueueTable>();
+  if (queues.diversions.load(std::memory_order_relaxed) != 0) {
+    if (const std::optional<cl_int> outcome = divert(command, call)) return *outcome;
+  }
   if constexpr (recording_compiled) {
-    QueueTable& queues = the<QueueTable>();
     QueueState* queue = queues.find(call.queue);
     if (queue == nullptr) queue = queues.meet(call.queue);
     if (queue != nullptr && queue->watched.load(std::memory_order_relaxed))
@@ -171,16 +223,6 @@ CLVIZ_ALWAYS_INLINE cl_int submit(const NDRange& command, const Call& call) { re
 template <class Command>
 cl_int submit(const Command& command, const Call& call) {
   return submit(AnyCommand(command), call);
-}
-
-/// The same for a map, whose last operand is where its pointer goes.
-template <class Map>
-void* submit_map(Map command, const Call& call, cl_int* error_out) {
-  void* mapped = nullptr;
-  command.mapped = &mapped;
-  const cl_int error = submit(command, call);
-  if (error_out != nullptr) *error_out = error;
-  return error == CL_SUCCESS ? mapped : nullptr;
 }
 
 }  // namespace detail

@@ -6,6 +6,7 @@
 
 #include "clviz/base/error.hpp"
 #include "clviz/record/events.hpp"
+#include "clviz/record/special_events.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -28,16 +29,32 @@ inline void log_wait(const FoundEvent& event, Op op, Site site, Stamp stamp) {
   log_wait(*event.queue, event.ref.queue, op, site, wait_record(RecordKind::wait_for_event, stamp), &event.ref);
 }
 
-inline void log_wait(Span<const cl_event> events, Op op, Site site) noexcept {
-  if (!recording_compiled || !the<QueueTable>().host.watched) return;
-  keep_books([&] {
-    const Stamp stamp = stamp_now();
-    for (cl_event event : events) log_wait(find_event(event), op, site, stamp);
-  });
-}
+/// The events of a host wait. They are looked up beforehand, since other threads may release them meanwhile.
+class AwaitedEvents {
+ public:
+  explicit AwaitedEvents(Span<const cl_event> events) noexcept {
+    if (!recording_compiled || events.first == nullptr || !the<QueueTable>().host.watched) return;
+    keep_books([&] {
+      for (cl_event event : events) found_.push_back(find_event(event));
+    });
+  }
+
+  void log(Op op, Site site) const noexcept {
+    if (found_.size() == 0) return;
+    keep_books([&] {
+      const Stamp stamp = stamp_now();
+      for (const FoundEvent& event : found_) log_wait(event, op, site, stamp);
+    });
+  }
+
+ private:
+  Scratch<FoundEvent, 4> found_;
+};
 
 inline cl_int finish(cl_command_queue queue, Site site = {}) {
   QueueState* state = the<QueueTable>().find(queue);
+  if (const auto capture = state != nullptr ? state->current_capture() : nullptr)
+    return capture->refuse_wait(Op::finish, site);
   if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
   const std::uint64_t serial = state->serial;
   const Stamp horizon = state->committed;
@@ -51,19 +68,27 @@ inline cl_int finish(cl_command_queue queue, Site site = {}) {
 }
 
 inline cl_int wait_for_events(cl_uint count, const cl_event* events, Site site = {}) {
+  if (const cl_int refusal = refuse_captured({events, count}, Op::wait_for_events, site)) return refusal;
+  const AwaitedEvents awaited({events, count});
   const cl_int error = from_driver(driver().clWaitForEvents(count, events), name_of(Op::wait_for_events));
-  if (error == CL_SUCCESS) log_wait({events, count}, Op::wait_for_events, site);
+  if (error == CL_SUCCESS) awaited.log(Op::wait_for_events, site);
   return error;
 }
 
 /// `clGetEventInfo`. A status of complete is a host wait.
 inline cl_int query_event(cl_event event, cl_event_info name, size_t size, void* value, size_t* size_out,
                           Site site = {}) {
+  if (const SpecialEvent* special = the<SpecialEvents>().find(event)) {
+    if (name == CL_EVENT_COMMAND_TYPE && !special->is_captured())
+      return Reply{size, value, size_out}(command_buffer_type);
+    if (name == CL_EVENT_COMMAND_EXECUTION_STATUS && special->is_captured())
+      return refuse_captured({&event, 1}, Op::poll, site);
+  }
   const cl_int error = from_driver(driver().clGetEventInfo(event, name, size, value, size_out), name_of(Op::poll));
   if (error == CL_SUCCESS && name == CL_EVENT_COMMAND_EXECUTION_STATUS && value != nullptr) {
     cl_int status = 0;
     std::memcpy(&status, value, sizeof status);
-    if (status == CL_COMPLETE) log_wait({&event, 1}, Op::poll, site);
+    if (status == CL_COMPLETE) AwaitedEvents({&event, 1}).log(Op::poll, site);
   }
   return error;
 }
@@ -80,10 +105,17 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
 
     static void CL_CALLBACK run(cl_event done, cl_int outcome, void* self) {
       const std::unique_ptr<Relay> relay(static_cast<Relay*>(self));
+      // Which thread a driver lends is an accident, so a callback inherits neither its waits nor its scopes.
+      ThreadState& thread = this_thread();
+      const auto id = std::exchange(thread.id, thread.id | in_callback);
+      const ScopeInfo* const scope = std::exchange(thread.scope, nullptr);
       if (outcome == CL_COMPLETE) keep_books([&] { log_wait(relay->event, Op::callback, relay->site, stamp_now()); });
       relay->callback(done, outcome, relay->data);
+      thread.id = id;
+      thread.scope = scope;
     }
   };
+  if (const cl_int refusal = refuse_captured({&event, 1}, Op::callback, site)) return refusal;
   Relay* relay = nullptr;
   if (recording_compiled && status == CL_COMPLETE && callback != nullptr && the<QueueTable>().host.watched) {
     keep_books([&] {

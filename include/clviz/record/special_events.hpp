@@ -1,0 +1,133 @@
+// Events that mean more than the driver knows. They are the driver's own handles, so any call can take them.
+// The event of a replay is that of its last command. The event of a captured command is a completed user event.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "clviz/base/error.hpp"
+#include "clviz/order/dag.hpp"
+#include "clviz/record/queues.hpp"
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+inline constexpr cl_command_type command_buffer_type = 0x12A8;
+
+inline constexpr char stale_event[] =
+    "the event came from a capture, so its command never ran; use the event of enqueueCommandBuffer instead.";
+
+struct SpecialEvent : Tracked {
+  /// The application's references if all are intercepted. Otherwise clviz holds one, and this never reaches zero.
+  std::atomic<std::int64_t> owners{0};
+  std::vector<cl_event> starts;  ///< The retained events of a profiled replay's first commands.
+  std::weak_ptr<Capture> capture;
+  Vertex vertex = no_index;  ///< In the capture.
+
+  bool is_captured() const { return vertex != no_index; }
+};
+
+class SpecialEvents : public TableOf<SpecialEvent> {
+ public:
+  static constexpr Singleton singleton = Singleton::special_events;
+
+  /// Takes over the references in `starts`.
+  void add_replay(cl_event event, std::vector<cl_event> starts) {
+    add(event, [&](SpecialEvent& special) { special.starts = std::move(starts); });
+  }
+
+  void add_captured(cl_event event, const std::weak_ptr<Capture>& capture, Vertex vertex) {
+    add(event, [&](SpecialEvent& special) {
+      special.capture = capture;
+      special.vertex = vertex;
+      ++the<QueueTable>().diversions;
+    });
+  }
+
+  void drop_owner(SpecialEvent& special) {
+    if (--special.owners == 0) remove(special);
+  }
+
+  /// Lets go of the events that only clviz still holds, where it cannot see them being released.
+  void sweep() {
+    std::unique_lock<std::mutex> lock(mutex);
+    std::vector<cl_event> held = std::exchange(held_, {});
+    lock.unlock();
+    const auto release_if_last = [this](cl_event event) {
+      if (info<cl_uint>(driver().clGetEventInfo, event, CL_EVENT_REFERENCE_COUNT) != 1) return false;
+      remove(*find(event));
+      driver().clReleaseEvent(event);
+      return true;
+    };
+    held.erase(std::remove_if(held.begin(), held.end(), release_if_last), held.end());
+    lock.lock();
+    held_.insert(held_.end(), held.begin(), held.end());
+    sweep_at_ = 2 * held_.size() + 8;
+  }
+
+ private:
+  template <class Fill>
+  void add(cl_event event, Fill fill) {
+    const bool sees_releases = interception() == Interception::process;
+    // A library that loads OpenCL itself can release an event unseen.
+    if (SpecialEvent* stale = find(event)) remove(*stale);
+    std::unique_lock<std::mutex> lock(mutex);
+    assign(event, [&](SpecialEvent& special) {
+      special.owners = sees_releases ? 1 : std::numeric_limits<std::int32_t>::max();
+      fill(special);
+    });
+    if (sees_releases) return;
+    held_.push_back(event);
+    driver().clRetainEvent(event);
+    const bool is_due = held_.size() >= sweep_at_;
+    lock.unlock();
+    if (is_due) sweep();
+  }
+
+  CLVIZ_NOINLINE void remove(SpecialEvent& special) {
+    for (cl_event start : std::exchange(special.starts, {})) driver().clReleaseEvent(start);
+    if (special.is_captured()) --the<QueueTable>().diversions;
+    special.capture.reset();
+    special.vertex = no_index;
+    const std::lock_guard<std::mutex> lock(mutex);
+    erase(&special);
+  }
+
+  std::vector<cl_event> held_;
+  std::size_t sweep_at_ = 8;
+};
+
+/// The error for a host wait on these events if any came from a capture, else `CL_SUCCESS`.
+inline cl_int refuse_captured(Span<const cl_event> events, Op op, Site site) {
+  if (the<QueueTable>().diversions.load(std::memory_order_relaxed) == 0 || events.first == nullptr) return CL_SUCCESS;
+  for (cl_event event : events) {
+    const SpecialEvent* special = the<SpecialEvents>().find(event);
+    if (special == nullptr || !special->is_captured()) continue;
+    const std::shared_ptr<Capture> capture = special->capture.lock();
+    return capture != nullptr ? capture->refuse_wait(op, site) : fail(CL_INVALID_EVENT, name_of(op), stale_event);
+  }
+  return CL_SUCCESS;
+}
+
+/// `clGetEventProfilingInfo`. A replay is queued, submitted and started when the first of its commands is.
+inline cl_int query_profile(cl_event event, cl_profiling_info name, size_t size, void* value, size_t* size_out) {
+  const cl_int error = driver().clGetEventProfilingInfo(event, name, size, value, size_out);
+  const SpecialEvent* special = the<SpecialEvents>().find(event);
+  if (error != CL_SUCCESS || special == nullptr || value == nullptr || name > CL_PROFILING_COMMAND_START) return error;
+  cl_ulong earliest = special->starts.empty() ? 0 : std::numeric_limits<cl_ulong>::max();
+  for (cl_event start : special->starts) {
+    cl_ulong time = 0;
+    // A driver may report the last command complete before it has finished its bookkeeping for the first.
+    driver().clWaitForEvents(1, &start);
+    if (const cl_int failure = driver().clGetEventProfilingInfo(start, name, sizeof time, &time, nullptr))
+      return failure;
+    earliest = std::min(earliest, time);
+  }
+  return special->starts.empty() ? error : Reply{size, value, size_out}(earliest);
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE

@@ -1,0 +1,354 @@
+// The state of a command buffer, behind both the C++ class and the C extension. Failures are codes in either error
+// mode.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "clviz/objects/scopes.hpp"
+#include "clviz/record/object_names.hpp"
+#include "clviz/record/submit.hpp"
+#include "clviz/replay/quirks.hpp"
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class Recording;
+
+/// The command that submits a command buffer. Its lock is held.
+struct Replay {
+  static constexpr Op op = Op::replay;
+  Recording& recording;
+  cl_command_queue_properties properties;
+
+  cl_int enqueue(const Call& call) const;
+  void describe(Description& out) const;
+};
+
+class Recording {
+ public:
+  /// More than any real program records, and few enough that every index fits.
+  static constexpr std::size_t max_commands = std::size_t{1} << 24U;
+
+  /// Held by every caller. Recursive, because a callback inside a replay may use the buffer.
+  std::recursive_mutex mutex;
+  std::vector<cl_ulong> properties;  ///< As the C extension was given them.
+
+  /// Null on failure.
+  static std::shared_ptr<Recording> create(cl_command_queue queue, const CommandBufferOptions& options, cl_int& error) {
+    const char* const call = "clCreateCommandBufferKHR";
+    const Target target = target_of(queue);
+    if (target.context == nullptr) {
+      error = fail_in_driver(CL_INVALID_COMMAND_QUEUE, call);
+      return nullptr;
+    }
+    auto recording = std::make_shared<Recording>(queue, target, options);
+    const bool is_refused = options.backend == Backend::native && !recording->choice_.is_native;
+    error = is_refused
+                ? fail(CL_INVALID_OPERATION, call, std::string(recording->choice_.reason) + " Use Backend::automatic.")
+                : CL_SUCCESS;
+    return is_refused ? nullptr : recording;
+  }
+
+  Recording(cl_command_queue queue, const Target& target, const CommandBufferOptions& options)
+      : target_(target),
+        options_(options),
+        support_(target),
+        choice_(choose_backend(options.backend, target, support_)),
+        queue_properties_(properties_of(queue)) {
+    driver().clRetainCommandQueue(queue);
+    queue_.reset(queue, driver().clReleaseCommandQueue);
+    if (const ScopeInfo* scope = this_thread().scope)
+      base_scope_ = std::static_pointer_cast<const ScopeInfo>(scope->shared_from_this());
+    add_queue(queue);
+  }
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording() {
+    keep_books([] { the<SpecialEvents>().sweep(); });
+  }
+
+  static Target target_of(cl_command_queue queue) {
+    if (queue == nullptr) return {};
+    return {info<cl_context>(clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT), device_of(queue)};
+  }
+
+  cl_command_queue queue() const { return queue_.get(); }
+  const Target& target() const { return target_; }
+  const CommandBufferOptions& options() const { return options_; }
+  const Choice& choice() const { return choice_; }
+  const Steps& steps() const { return steps_; }
+  const Ordering& ordering() const { return ordering_; }
+  const RecordedQueue& recorded_queue(Index queue) const { return queues_[queue]; }
+
+  khr::State state() const {
+    if (dag_ == nullptr) return khr::State::recording;
+    return incomplete_ != 0 ? khr::State::finalized : khr::State::executable;
+  }
+
+  /// Commands of a capture come from several queues. Returns the new one's number.
+  Index add_queue(cl_command_queue queue) {
+    const QueueState* state = the<QueueTable>().find(queue);
+    std::string name = state != nullptr ? state->info->name.get() : "";
+    queues_.push_back(
+        {name.empty() ? "q" + std::to_string(queues_.size()) : std::move(name), is_in_order(properties_of(queue))});
+    ordering_.add_queue(queues_.back().in_order, 0);
+    return count_of(queues_) - 1;
+  }
+
+  /// Where and after what a command is recorded.
+  struct Place {
+    const char* call;
+    Site site;
+    Span<const Vertex> waits = {};
+    Index queue = 0;
+  };
+
+  /// Checks and stores a command, and gives the vertex that stands for it. `kernel` brings a launch's properties.
+  cl_int add(Storable command, const Place& place, Vertex& vertex, FrozenKernel kernel = {}) {
+    if (const Fault fault = check_room(op_of(command), 1)) return fail(fault.code, place.call, fault.text);
+    auto* launch = std::get_if<NDRange>(&command);
+    if (const cl_int error = launch != nullptr ? freeze(*launch, place.call, kernel) : CL_SUCCESS) return error;
+    std::unique_ptr<const Step> step;
+    Provenance source{place.site, the<ScopeTable>().within(this_thread().scope, base_scope_.get()), place.queue};
+    if (const cl_int error = make_step(command, std::move(kernel), std::move(source), place.call, step)) return error;
+    const Op op = op_of(command);
+    push(std::move(step));
+    vertex = ordering_.add_command(count_of(steps_) - 1, {place.queue, 0, op, place.waits});
+    return CL_SUCCESS;
+  }
+
+  /// Stores copies of another buffer's commands, which later updates of either do not share.
+  cl_int add_all(const Recording& other, const Place& place, Vertex& vertex) {
+    Steps copies;
+    for (const auto& step : other.steps_) {
+      if (const Fault fault = check_room(op_of(step->command()), other.steps_.size()))
+        return fail(fault.code, place.call, fault.text);
+      FrozenKernel kernel = step->kernel();
+      if (const cl_int error = step->launch() != nullptr ? make_own_kernel(kernel) : CL_SUCCESS) return error;
+      Provenance source{step->source().site, step->source().scope, place.queue};
+      if (const cl_int error =
+              make_step(step->command(), std::move(kernel), std::move(source), place.call, copies.emplace_back()))
+        return error;
+    }
+    const Ordering::Command command{place.queue, 0, Op::replay, place.waits};
+    if (copies.empty()) {
+      // A marker keeps the order that an empty replay passes on; with an empty list it would add to it.
+      if (!place.waits.empty() || queues_[place.queue].in_order) return add(Marker{}, place, vertex);
+      vertex = ordering_.add_command(no_index, command);
+      return CL_SUCCESS;
+    }
+    vertex = ordering_.add_replay(count_of(steps_), command, *other.dag_).last;
+    for (auto& copy : copies) push(std::move(copy));
+    return CL_SUCCESS;
+  }
+
+  cl_int finalize() {
+    if (dag_ != nullptr)
+      return fail(CL_INVALID_OPERATION, "clFinalizeCommandBufferKHR", "the buffer is already finalized.");
+    emulation_ = Emulation(steps_, ordering_.dag(), target_.context);
+    if (const cl_int error = incomplete_ == 0 ? prepare_native() : CL_SUCCESS) return error;
+    dag_ = std::make_shared<Dag>(ordering_.dag());
+    return CL_SUCCESS;
+  }
+
+  /// Checks a launch or other command, and makes its step. A launch's own kernel object has its arguments.
+  cl_int make_step(Storable command, FrozenKernel kernel, Provenance source, const char* call,
+                   std::unique_ptr<const Step>& step) const {
+    const Checks checks(target_);
+    std::array<size_t, 3> required{};
+    if (auto* launch = std::get_if<NDRange>(&command)) {
+      launch->kernel = kernel.own.get();
+      // Older drivers insist on being told the size that the kernel requires.
+      if (!kernel.has_local) required = checks.required_group(launch->kernel);
+      if (required[0] != 0) launch->local = required.data();
+    }
+    if (const Fault fault = std::visit(checks, command)) return fail(fault.code, call, fault.text);
+    step = std::make_unique<Step>(command, std::move(kernel), std::move(source));
+    return CL_SUCCESS;
+  }
+
+  /// Puts an updated step in the place of the old one.
+  void replace(std::size_t index, std::unique_ptr<const Step> step) {
+    if (!steps_[index]->kernel().arguments.is_complete() && step->kernel().arguments.is_complete()) --incomplete_;
+    native_.reset();
+    info_.reset();
+    steps_[index] = std::move(step);
+  }
+
+  /// Replays on the call's queue, or inlines into the capture that this belongs to.
+  cl_int submit(const Call& call) {
+    cl_command_queue_properties flags = queue_properties_;
+    if (const Fault fault = check_replay(call, flags)) return fail(fault.code, name_of(Op::replay), fault.text);
+    return detail::submit(Replay{*this, flags}, call);
+  }
+
+  Snapshot snapshot() const {
+    const auto data = std::make_shared<SnapshotData>();
+    data->queues = queues_;
+    data->threads = 1;
+    data->order = Ordering(ordering_).finish();
+    const Dag& dag = data->order.dag;
+    for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
+      if (dag.is_junction(vertex)) continue;
+      const Step& step = *steps_[dag.node(vertex)];
+      data->nodes.emplace_back(
+          NodeData{step.info()->description(), step.info()->launch(), nullptr, step.source().queue, 0, vertex, 0});
+      data->storage.push_back(step.info());
+    }
+    name_objects(*data);
+    return Snapshot(data);
+  }
+
+ private:
+  friend struct Replay;
+
+  static cl_command_queue_properties properties_of(cl_command_queue queue) {
+    return info<cl_command_queue_properties>(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES);
+  }
+  static bool is_in_order(cl_command_queue_properties flags) {
+    return (flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0;
+  }
+
+  Fault check_room(Op op, std::size_t count) const {
+    return first_of(unless(dag_ == nullptr, CL_INVALID_OPERATION, "the buffer is finalized; record into a new one."),
+                    unless(steps_.size() + count <= max_commands, CL_OUT_OF_RESOURCES,
+                           "a buffer holds up to 16,777,216 commands; use several."),
+                    unless(options_.backend != Backend::native || support_.has(op), CL_INVALID_OPERATION,
+                           "the driver's command buffers cannot hold this command; use Backend::automatic."));
+  }
+
+  void push(std::unique_ptr<const Step> step) {
+    steps_.push_back(std::move(step));
+    if (!steps_.back()->kernel().arguments.is_complete()) ++incomplete_;
+    if (choice_.is_native && !support_.has(op_of(steps_.back()->command()))) {
+      choice_ = {false, "The buffer has a command that the driver's command buffers cannot hold."};
+    }
+  }
+
+  cl_int freeze(const NDRange& launch, const char* call, FrozenKernel& kernel) const {
+    auto* context =
+        launch.kernel != nullptr ? info<cl_context>(clGetKernelInfo, launch.kernel, CL_KERNEL_CONTEXT) : nullptr;
+    if (context == nullptr) return fail(CL_INVALID_KERNEL, call, "create the kernel first.");
+    if (const Fault fault = Checks(target_).same_context(context)) return fail(fault.code, call, fault.text);
+    if (const KernelEntry* entry = the<KernelTable>().current(launch.kernel)) {
+      kernel.info = entry->info;
+      kernel.arguments = entry->arguments;
+    } else {
+      kernel.info = describe_kernel(launch.kernel);
+      kernel.arguments = Arguments(kernel.info->argument_count);
+    }
+    if (!kernel.arguments.is_complete() &&
+        !(options_.deferred_arguments && (kernel.updatable & khr::field_arguments) != 0)) {
+      return fail(
+          CL_INVALID_KERNEL_ARGS, call,
+          "an argument of " + kernel.info->name +
+              (interception() == Interception::process
+                   ? " is not set; set every one first."
+                   : " is not set, or was set where clviz cannot see it; set every one through a clviz::Kernel."));
+    }
+    kernel.original = cl::Kernel(launch.kernel, true);
+    kernel.has_local = launch.local != nullptr;
+    return make_own_kernel(kernel);
+  }
+
+  /// OpenCL 1.2 cannot clone. Every argument is set in either case, because PoCL's clones crash on a null buffer.
+  cl_int make_own_kernel(FrozenKernel& kernel) const {
+    cl_int error = CL_SUCCESS;
+    auto* program = info<cl_program>(clGetKernelInfo, kernel.original(), CL_KERNEL_PROGRAM);
+    cl_kernel own = driver().clCreateKernel(program, kernel.info->name.c_str(), &error);
+    if (error == CL_INVALID_PROGRAM && target_.version() >= 210)
+      own = driver().clCloneKernel(kernel.original(), &error);
+    if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateKernel");
+    kernel.own.reset(own, driver().clReleaseKernel);
+    return kernel.bind(Arguments(kernel.arguments.size()));
+  }
+
+  Fault check_replay(const Call& call, cl_command_queue_properties& flags) const {
+    if (dag_ == nullptr) return {CL_INVALID_OPERATION, "finalize the buffer first."};
+    if (incomplete_ != 0) return {CL_INVALID_OPERATION, "a kernel still lacks an argument; supply it with set_arg."};
+    if (call.queue != queue_.get()) {
+      const Target other = target_of(call.queue);
+      if (other.context == nullptr) return {CL_INVALID_COMMAND_QUEUE, "create the queue first."};
+      if (other.context != target_.context) return {CL_INVALID_CONTEXT, "use a queue of the buffer's context."};
+      if (other.device != target_.device) return {CL_INVALID_DEVICE, "use a queue of the buffer's device."};
+      flags = properties_of(call.queue);
+    }
+    if ((call.wait_count == 0) != (call.wait_list == nullptr))
+      return {CL_INVALID_EVENT_WAIT_LIST, "the count and the list disagree."};
+    for (cl_event event : Span<const cl_event>{call.wait_list, call.wait_count}) {
+      auto* context = event != nullptr ? info<cl_context>(driver().clGetEventInfo, event, CL_EVENT_CONTEXT) : nullptr;
+      if (context == nullptr) return {CL_INVALID_EVENT_WAIT_LIST, "list only live events."};
+      if (context != target_.context) return {CL_INVALID_CONTEXT, "wait for events of the buffer's context."};
+    }
+    return {};
+  }
+
+  /// Drivers do not make an empty buffer obey its wait list, so that is left to the emulation.
+  cl_int prepare_native() {
+    const Plan& plan = emulation_.plan(is_in_order(queue_properties_));
+    if (!choice_.is_native || native_ || plan.items.empty()) return CL_SUCCESS;
+    const cl_int error = native_.build(support_, queue_.get(), steps_, plan);
+    if (error == CL_SUCCESS || options_.backend == Backend::native) return error;
+    choice_ = {false, "The driver refused the command buffer."};
+    return CL_SUCCESS;
+  }
+
+  cl_int replay(const Call& call, cl_command_queue_properties flags) {
+    const bool is_timed = call.event != nullptr && (flags & CL_QUEUE_PROFILING_ENABLE) != 0;
+    // Drivers take only a queue like the first, and their timestamps do not span a replay. On an out-of-order queue,
+    // PoCL's event waits for unrelated commands too.
+    const bool suits_native =
+        choice_.is_native && flags == queue_properties_ && !is_timed && (call.event == nullptr || is_in_order(flags));
+    if (const cl_int error = suits_native ? prepare_native() : CL_SUCCESS) return error;
+    std::vector<cl_event> starts;
+    const cl_int error = suits_native && native_
+                             ? native_.replay(call)
+                             : emulation_.replay(steps_, call, is_in_order(flags), is_timed ? &starts : nullptr);
+    if (error != CL_SUCCESS) {
+      for (cl_event start : starts) driver().clReleaseEvent(start);
+    } else if (call.event != nullptr) {
+      keep_books([&] { the<SpecialEvents>().add_replay(*call.event, std::move(starts)); });
+    }
+    return error;
+  }
+
+  const ReplayInfo& replay_info() {
+    if (info_ != nullptr) return *info_;
+    const auto made = std::make_shared<ReplayInfo>();
+    made->dag = dag_;
+    made->steps.reserve(steps_.size());
+    for (const auto& step : steps_) made->steps.push_back(step->info());
+    return *(info_ = made);
+  }
+
+  std::shared_ptr<_cl_command_queue> queue_;
+  Target target_;
+  CommandBufferOptions options_;
+  NativeSupport support_;
+  Choice choice_;
+  cl_command_queue_properties queue_properties_;
+  std::shared_ptr<const ScopeInfo> base_scope_;  ///< A replay is drawn in its own caller's scopes, not in these.
+  std::vector<RecordedQueue> queues_;
+  Ordering ordering_{0};
+  Steps steps_;
+  std::size_t incomplete_ = 0;
+  std::shared_ptr<const Dag> dag_;  ///< Null until finalized.
+  Emulation emulation_;
+  NativeBuffer native_;
+  std::shared_ptr<const ReplayInfo> info_;
+};
+
+inline cl_int Replay::enqueue(const Call& call) const {
+  cl_int error = CL_OUT_OF_HOST_MEMORY;
+  without_throwing([&] { error = recording.replay(call, properties); });
+  return error;
+}
+
+inline void Replay::describe(Description& out) const { out.replay(recording.replay_info(), recording.steps().size()); }
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
