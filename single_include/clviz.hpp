@@ -1114,6 +1114,12 @@ class Arguments {
     known->second.assign(static_cast<const char*>(value), static_cast<const char*>(value) + size);
   }
 
+  bool operator==(const Arguments& other) const {
+    const auto same = [](const Slot& a, const Slot& b) { return a.head == b.head && a.bits == b.bits; };
+    return std::equal(slots_.begin(), slots_.end(), other.slots_.begin(), other.slots_.end(), same) &&
+           wide_ == other.wide_ && exec_infos == other.exec_infos;
+  }
+
   bool is_complete() const {
     return std::none_of(slots_.begin(), slots_.end(),
                         [](const Slot& slot) { return slot.kind() == ArgumentKind::unset; });
@@ -4976,6 +4982,7 @@ CLVIZ_END_NAMESPACE
 #include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -6438,7 +6445,7 @@ inline Reference retain(cl_sampler sampler) {
   return {sampler, clReleaseSampler};
 }
 
-/// The kernel of a launch. It has a kernel object of its own, which freezes the arguments on any driver.
+/// The kernel of a launch. Its arguments are frozen, on any driver, in a kernel object that only equal launches share.
 struct FrozenKernel {
   std::shared_ptr<_cl_kernel> own;
   cl::Kernel original;
@@ -6511,8 +6518,7 @@ class Step {
     return std::holds_alternative<Barrier>(command_) || std::holds_alternative<Marker>(command_);
   }
 
-  CLVIZ_ALWAYS_INLINE cl_int enqueue(const Call& call) const {
-    if (const NDRange* kernel = launch()) return kernel->enqueue(call);
+  CLVIZ_NOINLINE cl_int enqueue(Call call) const {
     return std::visit([&](const auto& one) { return one.enqueue(call); }, command_);
   }
 
@@ -6565,7 +6571,7 @@ struct Plan {
     Index step;  ///< `no_index` for a join, which saves many commands from each waiting for many.
     Index first_wait = 0;
     Index wait_count = 0;
-    bool is_awaited = false;
+    Index last_waiter = no_index;
   };
 
   std::vector<Item> items;
@@ -6598,11 +6604,11 @@ struct Plan {
       plan.items.push_back({dag.node(vertex), count_of(plan.waits), count_of(dag.links_to(vertex))});
       for (const Link& link : dag.links_to(vertex)) {
         plan.waits.push_back(item_of[link.from]);
-        plan.items[item_of[link.from]].is_awaited = true;
+        plan.items[item_of[link.from]].last_waiter = item_of[vertex];
       }
     }
     for (Index item = 0; item < plan.items.size(); ++item) {
-      if (!plan.items[item].is_awaited) plan.last.push_back(item);
+      if (plan.items[item].last_waiter == no_index) plan.last.push_back(item);
     }
     return plan;
   }
@@ -6615,7 +6621,15 @@ class Emulation {
       : context_(context),
         in_order_(Plan::in_order(steps)),
         out_of_order_(Plan::out_of_order(steps, dag)),
-        events_(2 * out_of_order_.items.size()) {}
+        events_(2 * out_of_order_.items.size()),
+        launches_(steps.size()) {
+    for (std::size_t index = 0; index < steps.size(); ++index) refresh(index, *steps[index]);
+  }
+
+  /// Call it when a step has been replaced.
+  void refresh(std::size_t index, const Step& step) {
+    if (step.launch() != nullptr && index < launches_.size()) launches_[index] = *step.launch();
+  }
 
   const Plan& plan(bool in_order) const { return in_order ? in_order_ : out_of_order_; }
 
@@ -6643,18 +6657,24 @@ class Emulation {
     return FillBuffer{scrap_.get(), &zero, sizeof zero, 0, sizeof zero}.enqueue(call);
   }
 
+  CLVIZ_ALWAYS_INLINE cl_int enqueue(const Steps& steps, Index step, const Call& call) const {
+    const NDRange& launch = launches_[step];
+    return launch.kernel != nullptr ? launch.enqueue(call) : steps[step]->enqueue(call);
+  }
+
   cl_int replay_in_order(const Steps& steps, const Call& call, std::vector<cl_event>* starts) const {
     const std::vector<Plan::Item>& items = in_order_.items;
-    if (items.size() == 1) return steps[items[0].step]->enqueue(call);
+    if (items.size() == 1) return enqueue(steps, items[0].step, call);
     cl_event start = nullptr;
     if (starts != nullptr) starts->reserve(1);
-    cl_int error = steps[items.front().step]->enqueue(
-        {call.queue, call.wait_count, call.wait_list, starts != nullptr ? &start : nullptr});
+    cl_int error = enqueue(steps, items.front().step,
+                           {call.queue, call.wait_count, call.wait_list, starts != nullptr ? &start : nullptr});
     if (starts != nullptr && error == CL_SUCCESS) starts->push_back(start);
-    for (auto item = items.begin() + 1; error == CL_SUCCESS && item + 1 != items.end(); ++item) {
-      error = steps[item->step]->enqueue({call.queue});
+    const Call plain{call.queue};
+    for (auto item = items.begin() + 1, last = items.end() - 1; error == CL_SUCCESS && item != last; ++item) {
+      error = enqueue(steps, item->step, plain);
     }
-    return error != CL_SUCCESS ? error : steps[items.back().step]->enqueue({call.queue, 0, nullptr, call.event});
+    return error != CL_SUCCESS ? error : enqueue(steps, items.back().step, {call.queue, 0, nullptr, call.event});
   }
 
   cl_int replay_out_of_order(const Steps& steps, const Call& call, std::vector<cl_event>* starts) {
@@ -6666,15 +6686,31 @@ class Emulation {
     events.resize(2 * count);
     cl_event* const list = events.data() + count;
 
+    const auto release = driver().clReleaseEvent;
+    const auto let_go = [&](Index item) {
+      cl_event event = std::exchange(events[item], nullptr);
+      starts != nullptr&& plan.items[item].wait_count == 0 ? starts->push_back(event)
+                                                           : static_cast<void>(release(event));
+    };
+
     cl_int error = CL_SUCCESS;
-    std::size_t done = 0;
-    for (; done < count && error == CL_SUCCESS; ++done) {
-      const Plan::Item& item = plan.items[done];
-      events[done] = nullptr;
-      Call one{call.queue, item.wait_count, list, item.is_awaited || call.event != nullptr ? &events[done] : nullptr};
-      for (Index at = 0; at < item.wait_count; ++at) list[at] = events[plan.waits[item.first_wait + at]];
-      if (item.wait_count == 0) one = {call.queue, call.wait_count, call.wait_list, one.event};
-      error = item.step != no_index ? steps[item.step]->enqueue(one) : join(one);
+    for (Index index = 0; index < count && error == CL_SUCCESS; ++index) {
+      const Plan::Item& item = plan.items[index];
+      const Span<const Index> waits{plan.waits.data() + item.first_wait, item.wait_count};
+      Call one{call.queue, item.wait_count, list,
+               item.last_waiter != no_index || call.event != nullptr ? &events[index] : nullptr};
+      if (waits.size() == 1) {
+        one.wait_list = &events[waits[0]];
+      } else if (waits.empty()) {
+        one = {call.queue, call.wait_count, call.wait_list, one.event};
+      } else {
+        std::transform(waits.begin(), waits.end(), list, [&](Index waited) { return events[waited]; });
+      }
+      error = item.step != no_index ? enqueue(steps, item.step, one) : join(one);
+      // At once, because some drivers slow down with every event that is alive.
+      for (const Index waited : waits) {
+        if (plan.items[waited].last_waiter == index) let_go(waited);
+      }
     }
     if (error == CL_SUCCESS && call.event != nullptr && plan.last.size() == 1) {
       *call.event = std::exchange(events[plan.last[0]], nullptr);
@@ -6683,11 +6719,8 @@ class Emulation {
       error = join({call.queue, count_of(plan.last), list, call.event});
     }
 
-    const auto release = driver().clReleaseEvent;
-    for (std::size_t at = 0; at < done; ++at) {
-      if (events[at] == nullptr) continue;
-      starts != nullptr&& plan.items[at].wait_count == 0 ? starts->push_back(events[at])
-                                                         : static_cast<void>(release(events[at]));
+    for (Index item = 0; (error != CL_SUCCESS || call.event != nullptr) && item < count; ++item) {
+      if (events[item] != nullptr) let_go(item);
     }
     events_ = std::move(events);
     return error;
@@ -6696,7 +6729,8 @@ class Emulation {
   cl_context context_ = nullptr;
   std::shared_ptr<_cl_mem> scrap_;
   Plan in_order_, out_of_order_;
-  std::vector<cl_event> events_;  ///< One for each item, and then room for a wait list.
+  std::vector<cl_event> events_;   ///< One for each item, null between replays, and then room for a wait list.
+  std::vector<NDRange> launches_;  ///< By step, side by side for the cache. Other commands have no kernel.
 };
 
 }  // namespace detail
@@ -7027,11 +7061,24 @@ class Recording {
     return CL_SUCCESS;
   }
 
+  /// OpenCL 1.2 cannot clone. Every argument is set in either case, because PoCL's clones crash on a null buffer.
+  cl_int make_own_kernel(FrozenKernel& kernel) const {
+    cl_int error = CL_SUCCESS;
+    auto* program = info<cl_program>(clGetKernelInfo, kernel.original(), CL_KERNEL_PROGRAM);
+    cl_kernel own = driver().clCreateKernel(program, kernel.info->name.c_str(), &error);
+    if (error == CL_INVALID_PROGRAM && target_.version() >= 210)
+      own = driver().clCloneKernel(kernel.original(), &error);
+    if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateKernel");
+    kernel.own.reset(own, driver().clReleaseKernel);
+    return kernel.bind(Arguments(kernel.arguments.size()));
+  }
+
   /// Puts an updated step in the place of the old one.
   void replace(std::size_t index, std::unique_ptr<const Step> step) {
     if (!steps_[index]->kernel().arguments.is_complete() && step->kernel().arguments.is_complete()) --incomplete_;
     native_.reset();
     info_.reset();
+    emulation_.refresh(index, *step);
     steps_[index] = std::move(step);
   }
 
@@ -7079,6 +7126,7 @@ class Recording {
 
   void push(std::unique_ptr<const Step> step) {
     steps_.push_back(std::move(step));
+    if (steps_.back()->launch() != nullptr) last_launch_[steps_.back()->kernel().original()] = steps_.size() - 1;
     if (!steps_.back()->kernel().arguments.is_complete()) ++incomplete_;
     if (choice_.is_native && !support_.has(op_of(steps_.back()->command()))) {
       choice_ = {false, "The buffer has a command that the driver's command buffers cannot hold."};
@@ -7108,19 +7156,11 @@ class Recording {
     }
     kernel.original = cl::Kernel(launch.kernel, true);
     kernel.has_local = launch.local != nullptr;
-    return make_own_kernel(kernel);
-  }
-
-  /// OpenCL 1.2 cannot clone. Every argument is set in either case, because PoCL's clones crash on a null buffer.
-  cl_int make_own_kernel(FrozenKernel& kernel) const {
-    cl_int error = CL_SUCCESS;
-    auto* program = info<cl_program>(clGetKernelInfo, kernel.original(), CL_KERNEL_PROGRAM);
-    cl_kernel own = driver().clCreateKernel(program, kernel.info->name.c_str(), &error);
-    if (error == CL_INVALID_PROGRAM && target_.version() >= 210)
-      own = driver().clCloneKernel(kernel.original(), &error);
-    if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateKernel");
-    kernel.own.reset(own, driver().clReleaseKernel);
-    return kernel.bind(Arguments(kernel.arguments.size()));
+    const auto last = last_launch_.find(launch.kernel);
+    if (last == last_launch_.end() || !(steps_[last->second]->kernel().arguments == kernel.arguments))
+      return make_own_kernel(kernel);
+    kernel.own = steps_[last->second]->kernel().own;
+    return CL_SUCCESS;
   }
 
   Fault check_replay(const Call& call, cl_command_queue_properties& flags) const {
@@ -7191,6 +7231,7 @@ class Recording {
   std::vector<RecordedQueue> queues_;
   Ordering ordering_{0};
   Steps steps_;
+  std::unordered_map<cl_kernel, std::size_t> last_launch_;
   std::size_t incomplete_ = 0;
   std::shared_ptr<const Dag> dag_;  ///< Null until finalized.
   Emulation emulation_;
@@ -7413,8 +7454,12 @@ class Update {
     auto draft = drafts_.begin();
     for (; error_ == CL_SUCCESS && draft != drafts_.end(); ++draft) {
       const Step& old = *recording_.steps()[draft->first];
-      const Draft& next = draft->second;
-      if (old.launch() != nullptr) error_ = next.kernel.bind(old.kernel().arguments);
+      Draft& next = draft->second;
+      // The old step and the draft hold the kernel object. Any more are other commands, which must not change.
+      if (old.launch() != nullptr && !(next.kernel.arguments == old.kernel().arguments)) {
+        error_ = old.kernel().own.use_count() > 2 ? recording_.make_own_kernel(next.kernel)
+                                                  : next.kernel.bind(old.kernel().arguments);
+      }
       if (error_ == CL_SUCCESS)
         error_ = recording_.make_step(next.command, next.kernel, old.source(), call_, made.emplace_back());
     }

@@ -26,6 +26,20 @@ TEST_CASE_METHOD(ReplayRig, "updates last, add up, and leave earlier replays and
   CHECK(count(text, "offset 12") == 2);
 }
 
+TEST_CASE_METHOD(ReplayRig, "an update changes one of several equal launches") {
+  choose_backend();
+  const clviz::Queue queue = make_queue();
+  const clviz::Kernel add = make_kernel("add", b, 1);
+  clviz::CommandBuffer commands = make_commands(queue);
+  while (commands.size() < 3) record(commands, add);
+  commands.finalizeCommandBuffer();
+  commands.set_arg(0, 1, 10);
+  CHECK(result(queue, commands) == all(12));
+  commands.set_arg(2, 1, 100);
+  commands.set_arg(1, 1, 1000);
+  CHECK(result(queue, commands) == all(1122));
+}
+
 TEST_CASE_METHOD(ReplayRig, "an update that fails changes nothing") {
   choose_backend();
   const clviz::Queue queue = make_queue();

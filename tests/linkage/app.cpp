@@ -28,6 +28,14 @@ int check(const std::vector<std::string>& words) {
   bool is_right = interception == words.at(0) && std::to_string(snapshot.nodes().size()) == words.at(1);
   is_right = is_right && snapshot.gaps().empty() == (snapshot.nodes().size() == 3 && interception == "process");
   for (const clviz::Node& node : snapshot.nodes()) is_right = is_right && node.scopes().size() == 1;
+  // Whatever is recorded, command buffers work.
+  clviz::CommandBufferOptions options;
+  options.wrappers_only = true;
+  cl_int value = 0;
+  const cl::Buffer buffer(queue.getInfo<CL_QUEUE_CONTEXT>(), CL_MEM_READ_WRITE, sizeof value);
+  queue.enqueueCommandBuffer(queue.capture([&] { queue.enqueueFillBuffer(buffer, 7, 0, sizeof value); }, options));
+  queue.enqueueReadBuffer(buffer, CL_TRUE, 0, sizeof value, &value);
+  is_right = is_right && value == 7;
   if (!is_right) graph.print_dot(std::cerr << "interception: " << interception << '\n');
   return is_right ? 0 : 1;
 }

@@ -83,6 +83,12 @@ class Arguments {
     known->second.assign(static_cast<const char*>(value), static_cast<const char*>(value) + size);
   }
 
+  bool operator==(const Arguments& other) const {
+    const auto same = [](const Slot& a, const Slot& b) { return a.head == b.head && a.bits == b.bits; };
+    return std::equal(slots_.begin(), slots_.end(), other.slots_.begin(), other.slots_.end(), same) &&
+           wide_ == other.wide_ && exec_infos == other.exec_infos;
+  }
+
   bool is_complete() const {
     return std::none_of(slots_.begin(), slots_.end(),
                         [](const Slot& slot) { return slot.kind() == ArgumentKind::unset; });

@@ -16,7 +16,7 @@ struct Plan {
     Index step;  ///< `no_index` for a join, which saves many commands from each waiting for many.
     Index first_wait = 0;
     Index wait_count = 0;
-    bool is_awaited = false;
+    Index last_waiter = no_index;
   };
 
   std::vector<Item> items;
@@ -49,11 +49,11 @@ struct Plan {
       plan.items.push_back({dag.node(vertex), count_of(plan.waits), count_of(dag.links_to(vertex))});
       for (const Link& link : dag.links_to(vertex)) {
         plan.waits.push_back(item_of[link.from]);
-        plan.items[item_of[link.from]].is_awaited = true;
+        plan.items[item_of[link.from]].last_waiter = item_of[vertex];
       }
     }
     for (Index item = 0; item < plan.items.size(); ++item) {
-      if (!plan.items[item].is_awaited) plan.last.push_back(item);
+      if (plan.items[item].last_waiter == no_index) plan.last.push_back(item);
     }
     return plan;
   }
@@ -66,7 +66,15 @@ class Emulation {
       : context_(context),
         in_order_(Plan::in_order(steps)),
         out_of_order_(Plan::out_of_order(steps, dag)),
-        events_(2 * out_of_order_.items.size()) {}
+        events_(2 * out_of_order_.items.size()),
+        launches_(steps.size()) {
+    for (std::size_t index = 0; index < steps.size(); ++index) refresh(index, *steps[index]);
+  }
+
+  /// Call it when a step has been replaced.
+  void refresh(std::size_t index, const Step& step) {
+    if (step.launch() != nullptr && index < launches_.size()) launches_[index] = *step.launch();
+  }
 
   const Plan& plan(bool in_order) const { return in_order ? in_order_ : out_of_order_; }
 
@@ -94,18 +102,24 @@ class Emulation {
     return FillBuffer{scrap_.get(), &zero, sizeof zero, 0, sizeof zero}.enqueue(call);
   }
 
+  CLVIZ_ALWAYS_INLINE cl_int enqueue(const Steps& steps, Index step, const Call& call) const {
+    const NDRange& launch = launches_[step];
+    return launch.kernel != nullptr ? launch.enqueue(call) : steps[step]->enqueue(call);
+  }
+
   cl_int replay_in_order(const Steps& steps, const Call& call, std::vector<cl_event>* starts) const {
     const std::vector<Plan::Item>& items = in_order_.items;
-    if (items.size() == 1) return steps[items[0].step]->enqueue(call);
+    if (items.size() == 1) return enqueue(steps, items[0].step, call);
     cl_event start = nullptr;
     if (starts != nullptr) starts->reserve(1);
-    cl_int error = steps[items.front().step]->enqueue(
-        {call.queue, call.wait_count, call.wait_list, starts != nullptr ? &start : nullptr});
+    cl_int error = enqueue(steps, items.front().step,
+                           {call.queue, call.wait_count, call.wait_list, starts != nullptr ? &start : nullptr});
     if (starts != nullptr && error == CL_SUCCESS) starts->push_back(start);
-    for (auto item = items.begin() + 1; error == CL_SUCCESS && item + 1 != items.end(); ++item) {
-      error = steps[item->step]->enqueue({call.queue});
+    const Call plain{call.queue};
+    for (auto item = items.begin() + 1, last = items.end() - 1; error == CL_SUCCESS && item != last; ++item) {
+      error = enqueue(steps, item->step, plain);
     }
-    return error != CL_SUCCESS ? error : steps[items.back().step]->enqueue({call.queue, 0, nullptr, call.event});
+    return error != CL_SUCCESS ? error : enqueue(steps, items.back().step, {call.queue, 0, nullptr, call.event});
   }
 
   cl_int replay_out_of_order(const Steps& steps, const Call& call, std::vector<cl_event>* starts) {
@@ -117,15 +131,31 @@ class Emulation {
     events.resize(2 * count);
     cl_event* const list = events.data() + count;
 
+    const auto release = driver().clReleaseEvent;
+    const auto let_go = [&](Index item) {
+      cl_event event = std::exchange(events[item], nullptr);
+      starts != nullptr&& plan.items[item].wait_count == 0 ? starts->push_back(event)
+                                                           : static_cast<void>(release(event));
+    };
+
     cl_int error = CL_SUCCESS;
-    std::size_t done = 0;
-    for (; done < count && error == CL_SUCCESS; ++done) {
-      const Plan::Item& item = plan.items[done];
-      events[done] = nullptr;
-      Call one{call.queue, item.wait_count, list, item.is_awaited || call.event != nullptr ? &events[done] : nullptr};
-      for (Index at = 0; at < item.wait_count; ++at) list[at] = events[plan.waits[item.first_wait + at]];
-      if (item.wait_count == 0) one = {call.queue, call.wait_count, call.wait_list, one.event};
-      error = item.step != no_index ? steps[item.step]->enqueue(one) : join(one);
+    for (Index index = 0; index < count && error == CL_SUCCESS; ++index) {
+      const Plan::Item& item = plan.items[index];
+      const Span<const Index> waits{plan.waits.data() + item.first_wait, item.wait_count};
+      Call one{call.queue, item.wait_count, list,
+               item.last_waiter != no_index || call.event != nullptr ? &events[index] : nullptr};
+      if (waits.size() == 1) {
+        one.wait_list = &events[waits[0]];
+      } else if (waits.empty()) {
+        one = {call.queue, call.wait_count, call.wait_list, one.event};
+      } else {
+        std::transform(waits.begin(), waits.end(), list, [&](Index waited) { return events[waited]; });
+      }
+      error = item.step != no_index ? enqueue(steps, item.step, one) : join(one);
+      // At once, because some drivers slow down with every event that is alive.
+      for (const Index waited : waits) {
+        if (plan.items[waited].last_waiter == index) let_go(waited);
+      }
     }
     if (error == CL_SUCCESS && call.event != nullptr && plan.last.size() == 1) {
       *call.event = std::exchange(events[plan.last[0]], nullptr);
@@ -134,11 +164,8 @@ class Emulation {
       error = join({call.queue, count_of(plan.last), list, call.event});
     }
 
-    const auto release = driver().clReleaseEvent;
-    for (std::size_t at = 0; at < done; ++at) {
-      if (events[at] == nullptr) continue;
-      starts != nullptr&& plan.items[at].wait_count == 0 ? starts->push_back(events[at])
-                                                         : static_cast<void>(release(events[at]));
+    for (Index item = 0; (error != CL_SUCCESS || call.event != nullptr) && item < count; ++item) {
+      if (events[item] != nullptr) let_go(item);
     }
     events_ = std::move(events);
     return error;
@@ -147,7 +174,8 @@ class Emulation {
   cl_context context_ = nullptr;
   std::shared_ptr<_cl_mem> scrap_;
   Plan in_order_, out_of_order_;
-  std::vector<cl_event> events_;  ///< One for each item, and then room for a wait list.
+  std::vector<cl_event> events_;   ///< One for each item, null between replays, and then room for a wait list.
+  std::vector<NDRange> launches_;  ///< By step, side by side for the cache. Other commands have no kernel.
 };
 
 }  // namespace detail

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -171,11 +172,24 @@ class Recording {
     return CL_SUCCESS;
   }
 
+  /// OpenCL 1.2 cannot clone. Every argument is set in either case, because PoCL's clones crash on a null buffer.
+  cl_int make_own_kernel(FrozenKernel& kernel) const {
+    cl_int error = CL_SUCCESS;
+    auto* program = info<cl_program>(clGetKernelInfo, kernel.original(), CL_KERNEL_PROGRAM);
+    cl_kernel own = driver().clCreateKernel(program, kernel.info->name.c_str(), &error);
+    if (error == CL_INVALID_PROGRAM && target_.version() >= 210)
+      own = driver().clCloneKernel(kernel.original(), &error);
+    if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateKernel");
+    kernel.own.reset(own, driver().clReleaseKernel);
+    return kernel.bind(Arguments(kernel.arguments.size()));
+  }
+
   /// Puts an updated step in the place of the old one.
   void replace(std::size_t index, std::unique_ptr<const Step> step) {
     if (!steps_[index]->kernel().arguments.is_complete() && step->kernel().arguments.is_complete()) --incomplete_;
     native_.reset();
     info_.reset();
+    emulation_.refresh(index, *step);
     steps_[index] = std::move(step);
   }
 
@@ -223,6 +237,7 @@ class Recording {
 
   void push(std::unique_ptr<const Step> step) {
     steps_.push_back(std::move(step));
+    if (steps_.back()->launch() != nullptr) last_launch_[steps_.back()->kernel().original()] = steps_.size() - 1;
     if (!steps_.back()->kernel().arguments.is_complete()) ++incomplete_;
     if (choice_.is_native && !support_.has(op_of(steps_.back()->command()))) {
       choice_ = {false, "The buffer has a command that the driver's command buffers cannot hold."};
@@ -252,19 +267,11 @@ class Recording {
     }
     kernel.original = cl::Kernel(launch.kernel, true);
     kernel.has_local = launch.local != nullptr;
-    return make_own_kernel(kernel);
-  }
-
-  /// OpenCL 1.2 cannot clone. Every argument is set in either case, because PoCL's clones crash on a null buffer.
-  cl_int make_own_kernel(FrozenKernel& kernel) const {
-    cl_int error = CL_SUCCESS;
-    auto* program = info<cl_program>(clGetKernelInfo, kernel.original(), CL_KERNEL_PROGRAM);
-    cl_kernel own = driver().clCreateKernel(program, kernel.info->name.c_str(), &error);
-    if (error == CL_INVALID_PROGRAM && target_.version() >= 210)
-      own = driver().clCloneKernel(kernel.original(), &error);
-    if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateKernel");
-    kernel.own.reset(own, driver().clReleaseKernel);
-    return kernel.bind(Arguments(kernel.arguments.size()));
+    const auto last = last_launch_.find(launch.kernel);
+    if (last == last_launch_.end() || !(steps_[last->second]->kernel().arguments == kernel.arguments))
+      return make_own_kernel(kernel);
+    kernel.own = steps_[last->second]->kernel().own;
+    return CL_SUCCESS;
   }
 
   Fault check_replay(const Call& call, cl_command_queue_properties& flags) const {
@@ -335,6 +342,7 @@ class Recording {
   std::vector<RecordedQueue> queues_;
   Ordering ordering_{0};
   Steps steps_;
+  std::unordered_map<cl_kernel, std::size_t> last_launch_;
   std::size_t incomplete_ = 0;
   std::shared_ptr<const Dag> dag_;  ///< Null until finalized.
   Emulation emulation_;

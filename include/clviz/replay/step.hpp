@@ -35,7 +35,7 @@ inline Reference retain(cl_sampler sampler) {
   return {sampler, clReleaseSampler};
 }
 
-/// The kernel of a launch. It has a kernel object of its own, which freezes the arguments on any driver.
+/// The kernel of a launch. Its arguments are frozen, on any driver, in a kernel object that only equal launches share.
 struct FrozenKernel {
   std::shared_ptr<_cl_kernel> own;
   cl::Kernel original;
@@ -108,8 +108,7 @@ class Step {
     return std::holds_alternative<Barrier>(command_) || std::holds_alternative<Marker>(command_);
   }
 
-  CLVIZ_ALWAYS_INLINE cl_int enqueue(const Call& call) const {
-    if (const NDRange* kernel = launch()) return kernel->enqueue(call);
+  CLVIZ_NOINLINE cl_int enqueue(Call call) const {
     return std::visit([&](const auto& one) { return one.enqueue(call); }, command_);
   }
 

@@ -84,8 +84,12 @@ class Update {
     auto draft = drafts_.begin();
     for (; error_ == CL_SUCCESS && draft != drafts_.end(); ++draft) {
       const Step& old = *recording_.steps()[draft->first];
-      const Draft& next = draft->second;
-      if (old.launch() != nullptr) error_ = next.kernel.bind(old.kernel().arguments);
+      Draft& next = draft->second;
+      // The old step and the draft hold the kernel object. Any more are other commands, which must not change.
+      if (old.launch() != nullptr && !(next.kernel.arguments == old.kernel().arguments)) {
+        error_ = old.kernel().own.use_count() > 2 ? recording_.make_own_kernel(next.kernel)
+                                                  : next.kernel.bind(old.kernel().arguments);
+      }
       if (error_ == CL_SUCCESS)
         error_ = recording_.make_step(next.command, next.kernel, old.source(), call_, made.emplace_back());
     }
