@@ -10,3 +10,4 @@ add_test(NAME example.overlap COMMAND overlap)
 add_test(NAME example.tower COMMAND tower --blocks 2 --channels 32 --batch 1,3 --passes 2 --threads 2)
 add_test(NAME example.tower_captured
   COMMAND tower --blocks 2 --channels 32 --batch 1,3 --passes 3 --threads 3 --graph-capture --dot captured.dot)
+add_test(NAME example.overlap_racing COMMAND overlap --omit-event --timing --report --dot racing.dot)

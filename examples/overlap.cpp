@@ -12,17 +12,17 @@ int run_overlap(example::Options& options) {
   settings.chunks = options.number("--chunks", settings.chunks);
   settings.chunk_size = options.number("--chunk-size", settings.chunk_size);
   settings.omit_event = options.flag("--omit-event");
-  const std::string path = options.text("--dot", "overlap.dot");
-  clviz::DotOptions dot;
-  dot.verbose = options.flag("--verbose");
-  options.done();
+  const example::Outputs outputs(options, "overlap");
+options.done();
 
-  const clviz::Graph graph;
+  const clviz::Graph graph = outputs.make_graph();
   const bool is_right = overlap::stream(graph, example::choose_device(), settings);
-  graph.print_dot(path, dot);
-  std::cout << "The result is " << (is_right ? "right" : "wrong")
-            << (is_right && settings.omit_event ? ", by luck" : "") << "; wrote " << path << '\n';
-  return is_right || settings.omit_event ? 0 : 1;
+  const clviz::Snapshot snapshot = graph.snapshot();
+  outputs.write(snapshot);
+  const clviz::Races races = clviz::find_races(snapshot);
+  std::cout << "The result is " << (is_right ? "right" : "wrong") << "; races: " << races.size() << '\n';
+  for (const clviz::Race& race : races) std::cout << race.text << '\n';
+  return (is_right || settings.omit_event) && races.size() == (settings.omit_event ? 1U : 0U) ? 0 : 1;
 }
 
 }  // namespace

@@ -51,10 +51,8 @@ int run_tower(example::Options& options) {
   const std::size_t passes = options.number("--passes", 1);
   const std::size_t threads = options.number("--threads", 1);
   const bool captures = options.flag("--graph-capture");
-  const std::string path = options.text("--dot", "tower.dot");
-  clviz::DotOptions dot;
-  dot.verbose = options.flag("--verbose");
-  options.done();
+  const example::Outputs outputs(options, "tower");
+options.done();
 
   tower::Model model(blocks, channels);
   std::vector<Case> cases;
@@ -63,7 +61,7 @@ int run_tower(example::Options& options) {
     cases.push_back({planes, model.reference(planes)});
   }
 
-  const clviz::Graph graph;
+  const clviz::Graph graph = outputs.make_graph();
   const tower::Network network(example::choose_device(), model);
   WorkspacePool pool(graph, network, threads, *std::max_element(batches.begin(), batches.end()));
   const auto count_wrong_passes = [&] {
@@ -81,10 +79,9 @@ int run_tower(example::Options& options) {
   pool.finish();
 
   const clviz::Snapshot snapshot = graph.snapshot();
-  clviz::print_dot(snapshot, path, dot);
-  std::cout << snapshot.nodes().size() << " commands on " << network.device.getInfo<CL_DEVICE_NAME>() << ", " << wrong
-            << " wrong passes; wrote " << path << '\n';
-  return wrong == 0 ? 0 : 1;
+  outputs.write(snapshot);
+ std::cout << snapshot.nodes().size() << " commands on " << network.device.getInfo<CL_DEVICE_NAME>() << ", " << wrong << " wrong passes\n";
+return wrong == 0 ? 0 : 1;
 }
 
 }  // namespace

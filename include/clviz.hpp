@@ -12,6 +12,8 @@
 #include "clviz/intercept/objects.hpp"
 #include "clviz/kernel.hpp"
 #include "clviz/names.hpp"
+#include "clviz/output/report.hpp"
+#include "clviz/output/trace.hpp"
 #include "clviz/queue.hpp"
 #include "clviz/scope.hpp"
 #include "clviz/scoped_graph.hpp"

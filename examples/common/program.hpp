@@ -63,6 +63,33 @@ class Options {
   std::string usage_;
 };
 
+/// The options that say what to write about a recording.
+class Outputs {
+ public:
+  Outputs(Options& options, const std::string& name) : dot_path_(options.text("--dot", name + ".dot")), trace_path_(options.text("--trace", "")),
+      reports_(options.flag("--report")) {
+    graph_.timing = options.flag("--timing");
+    dot_.verbose = options.flag("--verbose");
+    dot_.fold = !options.flag("--no-fold");
+    dot_.data_flow = options.flag("--data-flow");
+  }
+
+  clviz::Graph make_graph() const { return clviz::Graph(graph_); }
+
+  void write(const clviz::Snapshot& snapshot) const {
+    if (reports_) clviz::print_report(snapshot, std::cout);
+    if (!trace_path_.empty()) clviz::print_trace(snapshot, trace_path_);
+    clviz::print_dot(snapshot, dot_path_, dot_);
+    std::cout << "Wrote " << dot_path_ << '\n';
+  }
+
+ private:
+  std::string dot_path_, trace_path_;
+  bool reports_;
+  clviz::GraphOptions graph_;
+  clviz::DotOptions dot_;
+};
+
 /// The body of `main`.
 inline int run(int count, char** words, int (*program)(Options&)) noexcept {
   try {

@@ -17,7 +17,7 @@ kernel void smooth(global const int* in, global int* out) {
 })";
 
 struct Settings {
-  std::size_t chunks = 4;
+  std::size_t chunks = 6;
   std::size_t chunk_size = 1U << 16U;
   /// Lets an upload overwrite a buffer that the kernel two chunks back may still be reading.
   bool omit_event = false;

@@ -39,20 +39,20 @@ class Queue : public cl::CommandQueue {
   Queue(cl_command_queue_properties flags, cl_int* error = nullptr) : Queue(default_graph(), flags, error) {}
   Queue(cl::QueueProperties flags, cl_int* error = nullptr) : Queue(default_graph(), flags, error) {}
   Queue(const Graph& graph, cl_command_queue_properties flags, cl_int* error = nullptr)
-      : Queue(graph, cl::CommandQueue(flags, error)) {}
+      : Queue(graph, cl::CommandQueue(flags_for(graph, flags), error)) {}
   Queue(const Graph& graph, cl::QueueProperties flags, cl_int* error = nullptr)
-      : Queue(graph, cl::CommandQueue(flags, error)) {}
+      : Queue(graph, cl::CommandQueue(flags_for(graph, flags), error)) {}
 
   explicit Queue(const cl::Context& context, QueueFlags flags = {}, cl_int* error = nullptr)
       : Queue(default_graph(), context, flags, error) {}
   Queue(const Graph& graph, const cl::Context& context, QueueFlags flags = {}, cl_int* error = nullptr)
-      : Queue(graph, cl::CommandQueue(context, flags.bits, error)) {}
+      : Queue(graph, cl::CommandQueue(context, flags_for(graph, flags), error)) {}
 
   Queue(const cl::Context& context, const cl::Device& device, QueueFlags flags = {}, cl_int* error = nullptr)
       : Queue(default_graph(), context, device, flags, error) {}
   Queue(const Graph& graph, const cl::Context& context, const cl::Device& device, QueueFlags flags = {},
         cl_int* error = nullptr)
-      : Queue(graph, cl::CommandQueue(context, device, flags.bits, error)) {}
+      : Queue(graph, cl::CommandQueue(context, device, flags_for(graph, flags), error)) {}
 
   /// Keeps this object's graph, whereas assigning a `Queue` takes over the other's.
   template <class Plain, std::enable_if_t<std::is_same_v<std::decay_t<Plain>, cl::CommandQueue>, int> = 0>
@@ -311,7 +311,12 @@ class Queue : public cl::CommandQueue {
   }
 
  private:
-  void attach() const {
+  static cl_command_queue_properties flags_for(const Graph& graph, QueueFlags flags) {
+ const bool is_timed = detail::recording_compiled && graph.state_->store->timeline != nullptr;
+ return flags.bits | (is_timed ? CL_QUEUE_PROFILING_ENABLE : 0U);
+}
+
+void attach() const {
     state_ = detail::hold_queue(object_);
     if (state_ != nullptr) graph().attach(object_);
   }

@@ -15,6 +15,8 @@ extern "C" {
 cl_command_queue CL_API_CALL clCreateCommandQueueWithProperties(cl_context, cl_device_id, const cl_ulong*, cl_int*);
 cl_mem CL_API_CALL clCreatePipe(cl_context, cl_mem_flags, cl_uint, cl_uint, const intptr_t*, cl_int*);
 cl_sampler CL_API_CALL clCreateSamplerWithProperties(cl_context, const cl_ulong*, cl_int*);
+void* CL_API_CALL clSVMAlloc(cl_context, cl_bitfield, size_t, cl_uint);
+void CL_API_CALL clSVMFree(cl_context, void*);
 cl_int CL_API_CALL clSetKernelArgSVMPointer(cl_kernel, cl_uint, const void*);
 cl_int CL_API_CALL clSetKernelExecInfo(cl_kernel, cl_uint, size_t, const void*);
 cl_int CL_API_CALL clEnqueueSVMFree(cl_command_queue, cl_uint, void**,

@@ -39,7 +39,7 @@ enum class Singleton {
   scopes,
   clock,
   queues,
-  user_events,
+  programs, allocations, user_events,
   special_events,
   provided,
   handles,

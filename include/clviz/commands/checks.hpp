@@ -13,6 +13,7 @@
 #include "clviz/commands/pointer.hpp"
 #include "clviz/commands/rect.hpp"
 #include "clviz/commands/sync.hpp"
+#include "clviz/objects/programs.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -215,12 +216,9 @@ class Checks {
     constexpr cl_uint non_uniform_support = 0x1065;
     const unsigned version = target_.version();
     if (version < 200 || (version >= 300 && target_.limit<cl_bool>(non_uniform_support) == CL_FALSE)) return false;
-    const auto query = [this](cl_program program, cl_uint name, size_t room, void* value, size_t* size) {
-      return clGetProgramBuildInfo(program, target_.device, name, room, value, size);
-    };
     auto* program = info<cl_program>(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM);
-    const std::string options = text_info(query, program, CL_PROGRAM_BUILD_OPTIONS);
-    const auto has = [&](const char* option) { return options.find(option) != std::string::npos; };
+ const std::string options = build_options(program, target_.device);
+const auto has = [&](const char* option) { return options.find(option) != std::string::npos; };
     // Only source is OpenCL C 1.2 by default.
     return !has("-cl-uniform-work-group-size") && (has("-cl-std=CL2") || has("-cl-std=CL3") || has("-cl-std=CLC++") ||
                                                    text_info(clGetProgramInfo, program, CL_PROGRAM_SOURCE).empty());

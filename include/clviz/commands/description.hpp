@@ -1,7 +1,7 @@
 // What a command does, as words that can be compared, interned and read back without its objects.
 //
 // A description is a header (call, line; file; scope; thread) and then fields, each a head word and its values.
-// A launch has a second one: the kernel, a word for each argument, their heads eight to a word, and the wide values.
+// A launch has a second one: the kernel, a word for each argument, their heads eight to a word, and the extra words.
 #pragma once
 
 #include <array>
@@ -28,12 +28,6 @@ enum class FieldKind : std::uint8_t {
   global,
   local,
 };
-
-/// What a command does to memory, as bits.
-enum class Access : std::uint8_t { none = 0, read = 1, write = 2, read_write = 3 };
-
-constexpr bool reads(Access access) { return access == Access::read || access == Access::read_write; }
-constexpr bool writes(Access access) { return access == Access::write || access == Access::read_write; }
 
 /// What the host may do through a map.
 constexpr Access access_of(cl_map_flags flags) {
@@ -256,11 +250,10 @@ CLVIZ_ALWAYS_INLINE void describe_launch(LaunchWords& words, const KernelInfo& k
     if (index % 8 == 7) values[count + index / 8] = std::exchange(heads, 0);
   }
   values[count + count / 8] = heads;
-  for (std::size_t index = 0; arguments.any_wide() && index < count; ++index) {
-    if (!arguments[index].is_wide()) continue;
-    const std::size_t size = words_for(arguments[index].size());
-    std::copy_n(arguments.value(index), size, words.extend(size));
-  }
+  for (std::size_t index = 0; arguments.any_extra() && index < count; ++index) {
+ const std::size_t size = arguments[index].extra_words();
+ std::copy_n(arguments.extra(index), size, words.extend(size));
+}
 }
 
 struct DescribedArgument {
@@ -268,6 +261,7 @@ struct DescribedArgument {
   ArgumentKind kind;
   std::size_t size;
   const Word* value;
+ const Word* allocation;  ///< Of a pointer: its start and size.
 
   const MemoryInfo& object() const { return *from_word<const MemoryInfo>(*value); }
 };
@@ -287,8 +281,8 @@ class DescribedLaunch {
     for (std::size_t index = 0; index < count; ++index) {
       const Arguments::Slot slot{values[index],
                                  static_cast<Arguments::Head>(values[count + index / 8] >> index % 8 * 8)};
-      visit(DescribedArgument{index, slot.kind(), slot.size(), slot.is_wide() ? wide : values + index});
-      if (slot.is_wide()) wide += words_for(slot.size());
+      visit(DescribedArgument{index, slot.kind(), slot.size(), slot.is_wide() ? wide : values + index, wide});
+ wide += slot.extra_words();
     }
   }
 

@@ -44,6 +44,8 @@ constexpr const char* name_of(Op op) { return op_names[static_cast<std::uint8_t>
 
 constexpr bool is_launch(Op op) { return op == Op::nd_range || op == Op::task; }
 
+constexpr bool is_map(Op op) { return op == Op::map_buffer || op == Op::map_image || op == Op::svm_map; }
+
 constexpr bool is_host_transfer(Op op) {
   return op == Op::read_buffer || op == Op::write_buffer || op == Op::read_rect || op == Op::write_rect ||
          op == Op::read_image || op == Op::write_image;

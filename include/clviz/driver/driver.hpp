@@ -17,7 +17,7 @@
   X(clCreateCommandQueue) X(clRetainCommandQueue) X(clReleaseCommandQueue) X(clFinish) \
   X(clCreateBuffer) X(clCreateSubBuffer) X(clCreateImage) X(clCreateImage2D) X(clCreateImage3D) \
   X(clCreateFromGLBuffer) X(clCreateFromGLTexture) X(clCreateFromGLRenderbuffer) \
-  X(clCreateSampler) X(clReleaseSampler) \
+  X(clCreateSampler) X(clReleaseSampler) X(clBuildProgram) X(clLinkProgram) \
   X(clCreateKernel) X(clCreateKernelsInProgram) X(clRetainKernel) X(clReleaseKernel) X(clSetKernelArg) \
   X(clCreateUserEvent) X(clWaitForEvents) X(clGetEventInfo) X(clSetEventCallback) \
   X(clRetainEvent) X(clReleaseEvent) X(clGetEventProfilingInfo) X(clGetDeviceInfo) X(clGetPlatformInfo) \
@@ -32,7 +32,7 @@
   X(clEnqueueMarker) X(clEnqueueBarrier) X(clEnqueueWaitForEvents)
 #define CLVIZ_CALLS_2_0(X) \
   X(clCreateCommandQueueWithProperties) X(clCreatePipe) X(clCreateSamplerWithProperties) \
-  X(clSetKernelArgSVMPointer) X(clSetKernelExecInfo) \
+  X(clSetKernelArgSVMPointer) X(clSetKernelExecInfo) X(clSVMAlloc) X(clSVMFree) \
   X(clEnqueueSVMFree) X(clEnqueueSVMMemcpy) X(clEnqueueSVMMemFill) X(clEnqueueSVMMap) X(clEnqueueSVMUnmap)
 #define CLVIZ_CALLS_2_1(X) X(clCloneKernel) X(clEnqueueSVMMigrateMem)
 #define CLVIZ_CALLS_3_0(X) X(clCreateBufferWithProperties) X(clCreateImageWithProperties)
@@ -57,8 +57,8 @@ Result CL_API_CALL unavailable([[maybe_unused]] Parameters... parameters) {
     };
     (report(parameters), ...);
     return nullptr;
-  } else {
-    return CL_INVALID_OPERATION;
+  } else if constexpr (!std::is_void_v<Result>) {
+ return CL_INVALID_OPERATION;
   }
 }
 

@@ -130,6 +130,33 @@ CLVIZ_HOOK cl_event clCreateUserEvent(cl_context context, cl_int* error) {
   return CLVIZ_CREATE(clCreateUserEvent(context, error));
 }
 
+CLVIZ_HOOK void* clSVMAlloc(cl_context context, cl_bitfield flags, size_t size, cl_uint alignment) {
+  using namespace clviz::detail;
+  void* start = driver().clSVMAlloc(context, flags, size, alignment);
+  if (start != nullptr) keep_books([&] { the<SvmAllocations>().add(start, size); });
+  return start;
+}
+
+CLVIZ_HOOK void clSVMFree(cl_context context, void* start) {
+  using namespace clviz::detail;
+  the<SvmAllocations>().remove(start);
+  driver().clSVMFree(context, start);
+}
+
+CLVIZ_HOOK cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id* devices, const char* options, void (*notify)(cl_program, void*), void* data) {
+  using namespace clviz::detail;
+  the<ProgramTable>().forget(program);
+  return driver().clBuildProgram(program, count, devices, options, notify, data);
+}
+
+CLVIZ_HOOK cl_program clLinkProgram(cl_context context, cl_uint count, const cl_device_id* devices, const char* options, cl_uint input_count,
+    const cl_program* inputs, void (*notify)(cl_program, void*), void* data, cl_int* error) {
+  using namespace clviz::detail;
+  cl_program linked = driver().clLinkProgram(context, count, devices, options, input_count, inputs, notify, data, error);
+  the<ProgramTable>().forget(linked);
+  return linked;
+}
+
 CLVIZ_HOOK cl_kernel clCreateKernel(cl_program program, const char* name, cl_int* error) {
   return CLVIZ_CREATE(clCreateKernel(program, name, error));
 }
@@ -177,15 +204,12 @@ CLVIZ_HOOK cl_int clSetKernelExecInfo(cl_kernel kernel, cl_uint name, size_t siz
 
 CLVIZ_HOOK cl_int clRetainEvent(cl_event event) {
   using namespace clviz::detail;
-  if (SpecialEvent* special = the<SpecialEvents>().find(CLVIZ_COUNTED(event))) ++special->owners;
-  return driver().clRetainEvent(event);
+  return CLVIZ_COUNTED(event) != nullptr ? retain_event(event) : driver().clRetainEvent(event);
 }
 
 CLVIZ_HOOK cl_int clReleaseEvent(cl_event event) {
   using namespace clviz::detail;
-  if (SpecialEvent* special = the<SpecialEvents>().find(CLVIZ_COUNTED(event)))
-    the<SpecialEvents>().drop_owner(*special);
-  return driver().clReleaseEvent(event);
+  return CLVIZ_COUNTED(event) != nullptr ? release_event(event) : driver().clReleaseEvent(event);
 }
 
 CLVIZ_HOOK cl_int clGetEventProfilingInfo(cl_event event, cl_profiling_info name, size_t size, void* value,

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "clviz/base/opencl.hpp"
 #include "clviz/base/process.hpp"
@@ -38,6 +39,7 @@ class UserName {
 struct QueueInfo {
   std::uint64_t serial = 0;  ///< From 1, never reused.
   bool in_order = true;
+ const void* device = nullptr;
   UserName name;
 };
 
@@ -50,7 +52,8 @@ struct MemoryInfo : Info {
   std::size_t size = 0;
   std::shared_ptr<const MemoryInfo> parent;  ///< Of a sub-buffer, or of an image made from another object.
   std::size_t offset = 0;                    ///< In the parent.
-  std::size_t pixel_size = 0;                ///< Zero unless this is an image.
+  const void* host = nullptr;  ///< The application's memory, if that is what it uses.
+ std::size_t pixel_size = 0;                ///< Zero unless this is an image.
   std::array<std::size_t, 3> pixels{};       ///< Along each coordinate of an image; one of them may count layers.
   UserName name;
 
@@ -58,9 +61,21 @@ struct MemoryInfo : Info {
   const MemoryInfo& root() const { return parent != nullptr ? parent->root() : *this; }
 };
 
+/// What a command does to memory, as bits.
+enum class Access : std::uint8_t { none = 0, read = 1, write = 2, read_write = 3 };
+
+constexpr bool reads(Access access) { return access == Access::read || access == Access::read_write; }
+constexpr bool writes(Access access) { return access == Access::write || access == Access::read_write; }
+
+struct ProgramText {
+ std::string source, options;
+};
+
 struct KernelInfo : Info {
   std::string name;
   std::size_t argument_count = 0;
+ std::vector<Access> declared;  ///< For each argument, if the driver says.
+ std::shared_ptr<const ProgramText> program;  ///< Null unless it was built from source.
 };
 
 struct ScopeInfo : Info {

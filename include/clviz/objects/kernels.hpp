@@ -10,7 +10,7 @@
 #include "clviz/driver/extensions.hpp"
 #include "clviz/objects/arguments.hpp"
 #include "clviz/objects/handle_table.hpp"
-#include "clviz/objects/info.hpp"
+#include "clviz/objects/programs.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -27,15 +27,6 @@ struct KernelEntry : Tracked {
   /// The application's references if those are intercepted, else its `Kernel` wrappers.
   std::atomic<std::int64_t> owners{0};
 };
-
-inline std::string name_of(cl_kernel kernel) { return text_info(clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME); }
-
-inline std::shared_ptr<const KernelInfo> describe_kernel(cl_kernel kernel) {
-  const auto made = std::make_shared<KernelInfo>();
-  made->name = name_of(kernel);
-  made->argument_count = info<cl_uint>(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
-  return made;
-}
 
 /// Null if the driver no longer takes the handle.
 inline std::shared_ptr<_cl_program> retain_program_of(cl_kernel kernel) {
@@ -162,7 +153,7 @@ inline cl_int set_pointer_argument(cl_kernel kernel, cl_uint index, ArgumentKind
   if (error != CL_SUCCESS) return error;
   keep_books([&] {
     if (Arguments* arguments = the<KernelTable>().change_arguments(kernel, index)) {
-      arguments->set_pointer(index, kind, pointer);
+      arguments->set_pointer(index, kind, pointer, kind == ArgumentKind::svm ? the<SvmAllocations>().around(pointer) : usm_allocation_around(kernel, pointer));
     }
   });
   return CL_SUCCESS;

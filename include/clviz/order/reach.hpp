@@ -25,15 +25,22 @@ class Reach {
     set_clocks();
   }
 
-  bool operator()(Vertex from, Vertex to) {
-    if (from >= to || facts_[from].level >= facts_[to].level) return false;
-    if (facts_[from].chain == facts_[to].chain) return true;
-    if (is_landmark(from)) return precedes(from, to);
-    std::size_t unlimited = std::numeric_limits<std::size_t>::max();
-    return search(from, to, true, unlimited) == Answer::yes;
+  /// Searching draws on `budget`.
+  Answer ask(Vertex from, Vertex to, std::size_t& budget) {
+    if (from >= to || facts_[from].level >= facts_[to].level) return Answer::no;
+    if (facts_[from].chain == facts_[to].chain) return Answer::yes;
+    if (is_landmark(from)) return precedes(from, to) ? Answer::yes : Answer::no;
+    return search(from, to, true, budget);
   }
 
-  /// Calls `visit(link, answer)` for each edge into `to`, saying whether a longer path implies it.
+  bool operator()(Vertex from, Vertex to) {
+    std::size_t unlimited = std::numeric_limits<std::size_t>::max();
+    return ask(from, to, unlimited) == Answer::yes;
+  }
+
+  
+
+/// Calls `visit(link, answer)` for each edge into `to`, saying whether a longer path implies it.
   /// Searching draws on `budget`.
   template <class Visit>
   void find_implied(Vertex to, std::size_t& budget, Visit visit) {

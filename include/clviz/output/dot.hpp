@@ -3,195 +3,128 @@
 
 #include <filesystem>
 #include <numeric>
-#include <optional>
+
 #include <ostream>
+#include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
-#include "clviz/output/dot_style.hpp"
-#include "clviz/output/labels.hpp"
-#include "clviz/output/sink.hpp"
+#include "clviz/output/dot_clusters.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
-
-struct DotOptions {
-  bool reduce = true;    ///< Leave out edges that others imply.
-  bool fold = true;      ///< Draw repeated work once.
-  bool color = true;     ///< Tell queues apart by colour rather than by name.
-  bool verbose = false;  ///< Put the details in the boxes rather than in tooltips.
-};
 
 namespace detail {
 
 class DotWriter {
  public:
   DotWriter(const SnapshotData& data, const DotOptions& options, Sink& out)
-      : data_(data), options_(options), out_(out), labels_(data), notes_(data.gaps) {}
+      : data_(data), options_(options), out_(out), picture_(data, options), labels_(data) {}
 
   void print() {
     print_dot_opening(out_);
     print_nodes();
-    print_edges();
-    print_dot_closing(out_, data_.queues, options_.color, edge_kinds_, notes_);
+    picture_.draws_dag() ? print_dag(picture_.dag()) : print_arrows();
+    
+    print_dot_closing(out_, data_.queues, options_.color, !picture_.timing.busy, edge_kinds_, picture_.notes);
   }
 
  private:
-  Index wait_of(const Node& node) const { return data_.order.awaited_by[node.data().vertex]; }
-
-  void print_nodes() {
+  std::vector<Index> all_by_cluster() const {
     std::vector<Index> order = large_vector<Index>(data_.nodes.size());
     std::iota(order.begin(), order.end(), Index{0});
     // Grouping by thread keeps another thread's commands from splitting a scope.
-    const auto by_cluster = [&](Index a, Index b) {
-      const Node& first = data_.nodes[a];
-      const Node& second = data_.nodes[b];
-      return std::pair(wait_of(first), first.data().thread) < std::pair(wait_of(second), second.data().thread);
-    };
-    if (!std::is_sorted(order.begin(), order.end(), by_cluster))
-      std::stable_sort(order.begin(), order.end(), by_cluster);
+    const auto key = [&](Index node) { return std::pair(data_.order.awaited_by[data_.nodes[node].data().vertex], data_.nodes[node].data().thread); };
+    const auto before = [&](Index a, Index b) { return key(a) < key(b); };
+    if (!std::is_sorted(order.begin(), order.end(), before)) std::stable_sort(order.begin(), order.end(), before);
+    return order;
+  }
 
-    Index wait = no_index;
+  void print_nodes() {
+    const std::vector<Index> order = picture_.is_condensed() ? picture_.shown : all_by_cluster();
+    const bool is_plain = !picture_.is_condensed() && picture_.is_racing.empty() && !picture_.timing.busy;
+    for (std::size_t at = 0; picture_.timing.busy && at < order.size(); ++at) hottest_ = std::max(hottest_, picture_.box(order[at]).time.value_or(Duration()));
+    DotClusters clusters(data_, picture_, options_.verbose, out_);
     for (const Index index : order) {
+      if (picture_.summary == Picture::Summary::none) clusters.enter(index);
       const Node& node = data_.nodes[index];
-      if (wait_of(node) != wait) {
-        enter(nullptr, nullptr);
-        if (wait != no_index) out_ << "  }\n";
-        wait = wait_of(node);
-        if (wait != no_index) open_wait(wait);
-      }
-      enter(node.data().replay, node.data().described().scope());
-      out_ << "    node_" << index << attributes_of(node);
+      if (!is_plain) make_attributes(text_, node, picture_.box(index));
+      out_ << "    node_" << index << (is_plain ? plain_attributes(node) : text_);
     }
-    enter(nullptr, nullptr);
-    if (wait != no_index) out_ << "  }\n";
-  }
-
-  /// A replay's cluster lies within the scopes of the call, and holds the scopes of its commands.
-  void enter(const ReplayData* replay, const ScopeInfo* scope) {
-    if (replay != replay_ && replay_ != nullptr) {
-      enter_scope(nullptr);
-      out_ << "    }\n";
-      scope_ = replay_->call.scope();
-    }
-    if (replay != replay_ && replay != nullptr) {
-      enter_scope(replay->call.scope());
-      out_ << "    subgraph cluster_replay_" << scope_clusters_++ << " {\n    label=\"command buffer\"; tooltip="
-           << dot_string("clEnqueueCommandBufferKHR " + site_text(replay->call.site()), true)
-           << "; labeljust=l; style=\"rounded,bold\"; color=gray40;\n";
-      scope_ = nullptr;
-    }
-    replay_ = replay;
-    enter_scope(scope);
-  }
-
-  void open_wait(Index wait) {
-    const WaitData& data = data_.waits[wait];
-    const std::string& attributes = cached(data.description, nullptr, 0, [&](std::string& text) {
-      const std::string site = site_text(data.described().site());
-      const std::string label = wait_text(data) + (options_.verbose && !site.empty() ? " " + site : "");
-      text = fmt::format(" {{\n    label={}; tooltip={}; labeljust=l; style=solid; color=gray50;\n", dot_string(label),
-                         dot_string(site.empty() ? label : site, true));
-    });
-    out_ << "  subgraph cluster_" << clusters_++ << attributes;
-  }
-
-  /// Closes and opens the clusters between the current scope and `scope`.
-  void enter_scope(const ScopeInfo* scope) {
-    if (scope == scope_) return;
-    const auto depth = [](const ScopeInfo* one) { return one != nullptr ? one->depth : 0; };
-    std::vector<const ScopeInfo*> opening;
-    for (const ScopeInfo* target = scope; target != scope_;) {
-      if (depth(scope_) >= depth(target)) {
-        out_ << "    }\n";
-        scope_ = scope_->parent.get();
-      } else {
-        opening.push_back(std::exchange(target, target->parent.get()));
-      }
-    }
-    for (auto one = opening.rbegin(); one != opening.rend(); ++one) {
-      const std::string& attributes = cached(*one, nullptr, 0, [&](std::string& text) {
-        text = fmt::format(" {{\n    label={}; tooltip={}; labeljust=l; style=\"rounded,dashed\"; color=gray60;\n",
-                           dot_string((*one)->name), dot_string((*one)->name, true));
-      });
-      out_ << "    subgraph cluster_scope_" << scope_clusters_++ << attributes;
-    }
-    scope_ = scope;
+    clusters.close();
   }
 
   /// Descriptions are interned, so equal addresses mean equal text.
-  const std::string& attributes_of(const Node& node) {
+  const std::string& plain_attributes(const Node& node) {
     const NodeData& data = node.data();
-    return cached(data.description, data.launch, Word{data.queue} << 32U | data.thread, [&](std::string& text) {
-      label_.clear();
-      labels_.append_title(label_, node);
-      const bool is_command = data.queue != no_index;
-      if (options_.verbose) {
-        labels_.append_details(label_ += '\n', node);
-      } else if (is_command && !options_.color && data_.queues.size() > 1) {
-        (label_ += '\n') += data_.queues[data.queue].name;
-      }
-      append_dot_string(text = " [label=", label_);
-      if (!options_.verbose) {
-        label_.clear();
-        labels_.append_details(label_, node);
-        append_dot_string(text += ", tooltip=", label_, true);
-      }
-      if (!is_command) text += node.kind() == NodeKind::external ? ", shape=ellipse, style=dashed" : ", shape=ellipse";
-      if (is_command && options_.color) ((text += ", fillcolor=\"") += queue_color(data.queue)) += '"';
-      text += "];\n";
-    });
-  }
-
-  template <class Make>
-  const std::string& cached(const void* first, const void* second, Word third, Make make) {
-    Cached& entry = cache_[(mix(mix(third, to_word(first)), to_word(second)) >> 32U) * cache_.size() >> 32U];
-    if (entry.first != first || entry.second != second || entry.third != third) {
-      make(entry.text);
-      entry.first = first;
-      entry.second = second;
-      entry.third = third;
-    }
+    const std::tuple key(data.description, data.launch, data.queue, data.thread);
+    Cached& entry = cache_[(mix(mix(data.queue, to_word(data.description)), to_word(data.launch)) >> 32U) * cache_.size() >> 32U];
+    if (entry.key != key) make_attributes(entry.text, node, {});
+    entry.key = key;
     return entry.text;
   }
 
-  void print_edges() {
-    std::optional<Dag> simplified;
-    const auto dag = [&]() -> const Dag& { return simplified ? *simplified : data_.order.dag; };
-    if (dag().has_junctions()) simplified = dissolve_junctions(dag(), 16);
-    if (options_.reduce && has_join(dag())) {
-      Reduced reduced = reduce(dag());
-      simplified = std::move(reduced.dag);
-      if (reduced.undecided != 0) {
-        notes_.push_back(
-            fmt::format("{} edges were too costly to check and may be implied by others.", reduced.undecided));
+  /// A race is no dependency, so it is not a line that could be taken for one: both commands carry its number.
+  std::string race_mark(const Node& node) const {
+    std::string mark;
+    const auto box = static_cast<Index>(&node - data_.nodes.data());
+    for (std::size_t at = 0; at < std::min(picture_.races.size(), Picture::max_named_races); ++at) {
+      const Race& race = picture_.races[at];
+      if (picture_.box_of(static_cast<Index>(race.first)) == box || picture_.box_of(static_cast<Index>(race.second)) == box) {
+        mark += fmt::format("{}{}", mark.empty() ? " " : ", ", at + 1);
       }
     }
-    print_edges(dag());
+    return "race" + mark;
   }
 
-  static bool has_join(const Dag& dag) {
-    for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
-      if (dag.links_to(vertex).size() > 1) return true;
+  void make_label(const Node& node, const Picture::Box& box) {
+    const bool is_command = node.queue() != Node::none;
+    const bool is_summary = picture_.summary != Picture::Summary::none;
+    label_.clear();
+    if (picture_.summary == Picture::Summary::by_queue) {
+      label_ = is_command ? data_.queues[node.queue()].name : "events";
+    } else if (is_summary) {
+      label_ = node.name();
+    } else {
+      labels_.append_title(label_, node);
+      if (box.varies) label_ += " and others";
     }
-    return false;
+    if (is_summary) label_ += fmt::format("\nx{}", box.count);
+    if (box.time) (label_ += '\n') += duration_text(*box.time);
+    if (box.is_racing) label_ += "\n" + race_mark(node);
+    if (options_.verbose && !is_summary) {
+      labels_.append_details(label_ += '\n', node);
+    } else if (is_command && (!options_.color || picture_.timing.busy) && data_.queues.size() > 1 && picture_.summary != Picture::Summary::by_queue) {
+      (label_ += '\n') += data_.queues[node.queue()].name;
+    }
   }
 
-  void print_edges(const Dag& dag) {
+  void make_attributes(std::string& text, const Node& node, const Picture::Box& box) {
+    make_label(node, box);
+    append_dot_string(text = " [label=", label_);
+    if (!options_.verbose) {
+      label_ = box.count > 1 ? fmt::format("{} commands; the first:\n", box.count) : "";
+      labels_.append_details(label_, node);
+      append_dot_string(text += ", tooltip=", label_, true);
+    }
+    if (node.kind() != NodeKind::command) {
+      text += node.kind() == NodeKind::external ? ", shape=ellipse, style=dashed" : ", shape=ellipse";
+    } else if (options_.color) {
+      const double share = box.time && hottest_.count() > 0 ? static_cast<double>(box.time->count()) / static_cast<double>(hottest_.count()) : 0;
+      ((text += ", fillcolor=\"") += picture_.timing.busy ? heat_color(share) : queue_color(node.queue())) += '"';
+    }
+    if (box.is_racing && options_.color) text += ", color=red, fontcolor=red";
+    if (box.is_racing || box.is_critical) text += ", penwidth=2.5";
+    text += "];\n";
+  }
+
+  void print_dag(const Dag& dag) {
     std::array<std::string, edge_styles.size()> endings;
-    for (std::size_t kind = 0; kind < endings.size(); ++kind)
-      endings[kind] = edge_ending(static_cast<EdgeKind>(kind), options_.color);
-    const auto print_vertex = [&](Vertex vertex) {
-      if (dag.is_junction(vertex)) {
-        out_ << "join_" << vertex;
-      } else {
-        out_ << "node_" << dag.node(vertex);
-      }
-    };
+    for (std::size_t kind = 0; kind < endings.size(); ++kind) endings[kind] = edge_ending(static_cast<EdgeKind>(kind), options_.color);
+    const auto print_vertex = [&](Vertex vertex) { dag.is_junction(vertex) ? out_ << "join_" << vertex : out_ << "node_" << dag.node(vertex); };
     for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
       if (dag.is_junction(vertex) && !dag.links_to(vertex).empty()) {
-        out_ << "  join_" << vertex
-             << " [shape=point, width=0.12, height=0.12, fillcolor=black, tooltip=\"all above come before all "
-                "below\"];\n";
+        out_ << "  join_" << vertex << " [shape=point, width=0.12, height=0.12, fillcolor=black, tooltip=\"all above come before all below\"];\n";
       }
       for (const Link& link : dag.links_to(vertex)) {
         out_ << "  ";
@@ -204,25 +137,33 @@ class DotWriter {
     }
   }
 
+  void print_arrows() {
+    for (const auto& [arrow, count] : picture_.arrows) {
+      std::string label = arrow.memory;
+      const auto add = [&label](const std::string& text) { (label += label.empty() ? "" : ", ") += text; };
+      if (arrow.iterations != 0) add(arrow.iterations == 1 ? "next" : arrow.iterations == no_index ? "later" : fmt::format("{} later", arrow.iterations));
+      if (picture_.summary != Picture::Summary::none) add(fmt::format("x{}", count));
+      std::string more = label.empty() ? "" : "label=" + dot_string(" " + label);
+      if (arrow.iterations != 0) more += ", constraint=false";
+      out_ << "  node_" << arrow.from << " -> node_" << arrow.to << edge_ending(arrow.kind, options_.color, more);
+      edge_kinds_[static_cast<std::size_t>(arrow.kind)] = !options_.data_flow;
+    }
+  }
+
   struct Cached {
-    const void* first = nullptr;
-    const void* second = nullptr;
-    Word third = 0;
+    std::tuple<const Word*, const Word*, Index, Index> key;
     std::string text;
   };
 
   const SnapshotData& data_;
   DotOptions options_;
   Sink& out_;
+  Picture picture_;
   Labels labels_;
-  std::vector<std::string> notes_;
   std::array<bool, edge_styles.size()> edge_kinds_{};
   std::vector<Cached> cache_{std::min<std::size_t>(4 * data_.nodes.size() + 1, 16384)};
-  std::string label_;
-  const ReplayData* replay_ = nullptr;
-  const ScopeInfo* scope_ = nullptr;
-  std::size_t clusters_ = 0;
-  std::size_t scope_clusters_ = 0;
+  std::string label_, text_;
+  Duration hottest_{0};
 };
 
 inline Printer dot_printer(const Snapshot& snapshot, const DotOptions& options) {

@@ -23,6 +23,9 @@ inline std::string queue_color(std::size_t queue) {
                      25 + queue % 3 * 10);
 }
 
+/// From white to orange as `share` goes from zero to one. Red is for races.
+inline std::string heat_color(double share) { return fmt::format("0.09 {:.2f} 1", 0.9 * share); }
+
 struct EdgeStyle {
   const char* name;
   const char* color;
@@ -39,11 +42,12 @@ inline constexpr std::array<EdgeStyle, 4> edge_styles{{
 }};
 
 /// What follows an edge's ends.
-inline std::string edge_ending(EdgeKind kind, bool color) {
+inline std::string edge_ending(EdgeKind kind, bool color, const std::string& more = "") {
   const EdgeStyle& style = edge_styles[static_cast<std::size_t>(kind)];
-  if (kind == EdgeKind::queue_order) return ";\n";
-  return color ? fmt::format(" [{}, color=\"{}\"];\n", style.attributes, style.color)
-               : fmt::format(" [{}];\n", style.attributes);
+  std::string all = style.attributes;
+  if (color && !all.empty()) all += fmt::format(", color=\"{}\"", style.color);
+  if (!more.empty()) (all += all.empty() ? "" : ", ") += more;
+  return all.empty() ? ";\n" : " [" + all + "];\n";
 }
 
 inline void print_dot_opening(Sink& out) {
@@ -56,14 +60,14 @@ inline void print_dot_opening(Sink& out) {
 
 /// The legend and the notes are the graph's label, so that every node in the file is part of the recording.
 /// They come last, so that clusters do not inherit them.
-inline void print_dot_closing(Sink& out, const std::vector<RecordedQueue>& queues, bool color,
+inline void print_dot_closing(Sink& out, const std::vector<RecordedQueue>& queues, bool color, bool fills_by_queue,
                               const std::array<bool, edge_styles.size()>& edge_kinds,
                               const std::vector<std::string>& notes) {
   constexpr std::size_t columns = 4;
   constexpr std::size_t max_queues = 1024;
   std::vector<std::string> cells;
   for (std::size_t queue = 0; queue < std::min(queues.size(), max_queues); ++queue) {
-    cells.push_back(fmt::format(R"(<td border="1" bgcolor="{}">{} ({})</td>)", color ? queue_color(queue) : "white",
+    cells.push_back(fmt::format(R"(<td border="1" bgcolor="{}">{} ({})</td>)", color && fills_by_queue ? queue_color(queue) : "white",
                                 dot_html(queues[queue].name), queues[queue].in_order ? "in order" : "out of order"));
   }
   if (queues.size() > max_queues) cells.push_back(fmt::format("<td>and {} more</td>", queues.size() - max_queues));

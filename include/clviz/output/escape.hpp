@@ -73,6 +73,21 @@ inline std::string dot_string(std::string_view text, bool is_tooltip = false) {
   return out;
 }
 
+inline void append_json_string(std::string& out, std::string_view text) {
+  const auto replace = [](char character) -> const char* {
+    return character == '"' ? "\\\"" : character == '\\' ? R"(\\)" : character == '\n' ? "\\n" : character == '\t' ? "\\t" : character == '\r' ? "\\r" : nullptr;
+  };
+  append_escaped(out += '"', text, replace);
+  out += '"';
+}
+
+/// Text for one line of a terminal.
+inline std::string plain_text(std::string_view text) {
+  std::string out;
+  append_escaped(out, text, [](char character) { return character == '\\' ? "\\" : nullptr; });
+  return out;
+}
+
 /// Text inside one of DOT's HTML-like labels.
 inline std::string dot_html(std::string_view text) {
   const auto replace = [](char character) -> const char* {

@@ -3,39 +3,31 @@
 
 #include <fmt/format.h>
 
+#include <chrono>
 #include <cmath>
 #include <iterator>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 
-#include "clviz/record/snapshot.hpp"
+
+#include "clviz/analysis/identity.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
 inline std::string wait_text(const WaitData& wait) { return op_text(wait.described().op()) + "()"; }
 
+inline std::string duration_text(std::chrono::nanoseconds duration) {
+  const auto ns = static_cast<double>(duration.count());
+  if (ns < 999.5) return fmt::format("{:.0f} ns", ns);
+  return ns < 999.5e3 ? fmt::format("{:.3g} us", ns / 1e3) : ns < 999.5e6 ? fmt::format("{:.3g} ms", ns / 1e6) : fmt::format("{:.2f} s", ns / 1e9);
+}
+
 class Labels {
  public:
-  explicit Labels(const SnapshotData& data) : data_(data) {}
+  explicit Labels(const SnapshotData& data) : data_(data), names_(data) {}
 
-  const std::string& name(const MemoryInfo& object) const { return data_.object_names.at(&object); }
-
-  /// The name of an operand. Addresses are numbered in the order they are asked for.
-  const std::string& name(const Field& field) {
-    return field.kind == FieldKind::object ? name(field.object())
-                                           : pointer_name(field.address(), field.kind == FieldKind::host);
-  }
-
-  const std::string& pointer_name(Word address, bool is_host) {
-    auto& names = is_host ? host_names_ : shared_names_;
-    const auto [known, is_new] = names.try_emplace(address);
-    if (is_new) known->second = (is_host ? "host" : "ptr") + std::to_string(names.size() - 1);
-    return known->second;
-  }
-
-  /// The node's name, and below it the device memory of a command that is not a launch.
+/// The node's name, and below it the device memory of a command that is not a launch.
   void append_title(std::string& out, const Node& node) {
     out += node.name();
     std::size_t shown = 0;
@@ -47,7 +39,7 @@ class Labels {
         return;
       }
       out += shown == 1 ? "\n" : previous == Access::read && field.access == Access::write ? " -> " : ", ";
-      out += name(field);
+      out += names_.of(field.kind, field.address());
       previous = field.access;
     });
   }
@@ -97,7 +89,7 @@ class Labels {
                : reads(field.access)              ? "reads "
                : writes(field.access)             ? "writes "
                                                   : "";
-        out += name(field);
+        out += names_.of(field.kind, field.address());
         append_part(out, field.part(), field.kind == FieldKind::object && field.object().pixel_size != 0);
     }
     out += '\n';
@@ -122,13 +114,13 @@ class Labels {
       out += !std::exchange(any, true) ? "(" : argument.index % 4 == 0 ? ",\n" : ", ";
       switch (argument.kind) {
         case ArgumentKind::unset: out += '?'; break;
-        case ArgumentKind::object: out += name(argument.object()); break;
+        case ArgumentKind::object: out += names_.of(argument.object()); break;
         case ArgumentKind::bytes: append_value(out, argument.value, argument.size); break;
         case ArgumentKind::no_value:
           append_number(out += argument.size == sizeof(cl_mem) ? "null or local " : "local ", argument.size);
           out += " B";
           break;
-        default: out += *argument.value != 0 ? pointer_name(*argument.value, false) : "null";
+        default: out += *argument.value != 0 ? names_.of(FieldKind::shared, *argument.value) : "null";
       }
     });
     if (any) out += ")\n";
@@ -164,7 +156,7 @@ class Labels {
   }
 
   const SnapshotData& data_;
-  std::unordered_map<Word, std::string> host_names_, shared_names_;
+  MemoryNames names_;
 };
 
 }  // namespace detail

@@ -41,7 +41,8 @@ class Capture {
 struct QueueState : Tracked {
   /// Whether some graph records it.
   std::atomic<bool> watched{false};
-  std::atomic<bool> capturing{false};
+  std::atomic<bool> timed{false};
+ std::atomic<bool> capturing{false};
   std::atomic<std::size_t> blocked{0};  ///< Blocking commands that have not returned, and so are not logged yet.
   std::atomic<std::uint64_t> serial{0};
   /// The newest command whose enqueue has returned.
@@ -99,7 +100,20 @@ struct QueueState : Tracked {
     threads_met_ = false;
   }
 
-  void update_watched() { watched = !logs.empty(); }
+  void update_watched() {
+ watched = !logs.empty();
+ timed = std::any_of(logs.begin(), logs.end(), [](const auto& log) { return log->store().timeline != nullptr; });
+}
+
+/// Of the graphs that are timing this queue now.
+std::vector<std::shared_ptr<Timeline>> timelines() {
+ std::vector<std::shared_ptr<Timeline>> found;
+ const std::lock_guard<SpinLock> guard(lock);
+ for (const auto& log : logs) {
+ if (log->store().timeline != nullptr && !log->store().paused) found.push_back(log->store().timeline);
+ }
+ return found;
+}
 
   bool records_into(const Store& store) const {
     return std::any_of(logs.begin(), logs.end(), [&](const auto& log) { return &log->store() == &store; });

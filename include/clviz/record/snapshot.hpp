@@ -12,6 +12,7 @@
 #include "clviz/driver/coverage.hpp"
 #include "clviz/order/ordering.hpp"
 #include "clviz/order/reach.hpp"
+#include "clviz/record/timeline.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 
@@ -19,7 +20,8 @@ namespace detail {
 
 /// One submission of a command buffer.
 struct ReplayData {
-  Described call;
+ Described call;
+ Index first_node;
 };
 
 struct NodeData {
@@ -127,7 +129,9 @@ class Items {
 namespace detail {
 
 struct WaitData {
-  const Word* description;
+ const Word* description;
+ Index nodes_before;
+ Index thread;  ///< `no_index` if it has submitted nothing yet.
 
   Described described() const { return Described(stored_words(description)); }
 };
@@ -140,7 +144,10 @@ struct SnapshotData {
   Index threads = 0;
   Order order;
   std::unordered_map<const MemoryInfo*, std::string> object_names;
-  std::size_t dropped = 0;
+  /// Empty unless the graph is timed. A replay's times are those of its first node.
+ std::vector<Measured> node_times, wait_times;
+ std::vector<const void*> devices;  ///< Of each queue.
+ std::size_t dropped = 0;
   std::vector<std::string> gaps;
   std::vector<std::shared_ptr<const void>> storage;  ///< Where the descriptions are.
 

@@ -100,6 +100,16 @@ class SpecialEvents : public TableOf<SpecialEvent> {
   std::size_t sweep_at_ = 8;
 };
 
+inline cl_int retain_event(cl_event event) {
+  if (SpecialEvent* special = the<SpecialEvents>().find(event)) ++special->owners;
+  return driver().clRetainEvent(event);
+}
+
+inline cl_int release_event(cl_event event) {
+  if (SpecialEvent* special = the<SpecialEvents>().find(event)) the<SpecialEvents>().drop_owner(*special);
+  return driver().clReleaseEvent(event);
+}
+
 /// The error for a host wait on these events if any came from a capture, else `CL_SUCCESS`.
 inline cl_int refuse_captured(Span<const cl_event> events, Op op, Site site) {
   if (the<QueueTable>().diversions.load(std::memory_order_relaxed) == 0 || events.first == nullptr) return CL_SUCCESS;

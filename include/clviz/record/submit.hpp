@@ -86,12 +86,12 @@ inline void log_command(QueueState& queue, const QueueState::Turn& turn, const A
   record.set_replayed(description.replayed());
   Launch launch;
   std::string name;
-  if (is_launch(command.op) && (launch.tracked = the<KernelTable>().current(command.kernel)) == nullptr) {
-    name = name_of(command.kernel);
-    launch = {nullptr, &name, info<cl_uint>(clGetKernelInfo, command.kernel, CL_KERNEL_NUM_ARGS)};
-  }
+ if (is_launch(command.op) && (launch.tracked = the<KernelTable>().current(command.kernel)) == nullptr) {
+    launch.name = &(name = name_of(command.kernel));
+ launch.argument_count = info<cl_uint>(clGetKernelInfo, command.kernel, CL_KERNEL_NUM_ARGS);
+}
 
-  const std::lock_guard<SpinLock> guard(queue.lock);
+const std::lock_guard<SpinLock> guard(queue.lock);
   if (queue.serial.load(std::memory_order_relaxed) != turn.serial) return;
   for (const auto& log : queue.logs)
     log->add_command(record, description, is_launch(command.op) ? &launch : nullptr, observed.events.begin());
@@ -122,6 +122,16 @@ CLVIZ_NOINLINE inline cl_int conclude(QueueState& queue, const QueueState::Turn&
   return from_driver(error, name_of(command.op));
 }
 
+/// Gives each timeline its own reference to the command's event.
+inline void time_command(QueueState& queue, const Measured& measured, cl_event event) noexcept {
+  keep_books([&] {
+    for (const auto& timeline : queue.timelines()) {
+      if (event != nullptr) retain_event(event);
+      timeline->add(measured, {event, query_profile, release_event});
+    }
+  });
+}
+
 inline cl_int submit_recorded(QueueState& queue, const AnyCommand& command, const Call& call) {
   const bool blocks = call.blocking != CL_FALSE;
   // While a call blocks, other threads may release its operands.
@@ -135,10 +145,19 @@ inline cl_int submit_recorded(QueueState& queue, const AnyCommand& command, cons
   // The caller's event may be part of its own wait list, which is read after the driver has answered.
   cl_event event = nullptr;
   Call own = call;
-  if (call.event != nullptr) own.event = &event;
-  const cl_int error = turn.must_not_block ? enqueue_then_wait(queue, turn, command, own) : command.enqueue(own);
+  const bool is_timed = queue.timed;
+  // This one call must have an event, so it must fail without one.
+  if (call.event != nullptr || (is_timed && command.op != Op::marker_1_1)) own.event = &event;
+  Measured measured{turn.stamp, turn.serial, is_timed ? host_now() : 0};
+  cl_int error = turn.must_not_block ? enqueue_then_wait(queue, turn, command, own) : command.enqueue(own);
+  measured.host_end = is_timed ? host_now() : 0;
   if (blocks) --queue.blocked;
-  return conclude(queue, turn, command, call, observed, event, error);
+  error = conclude(queue, turn, command, call, observed, call.event != nullptr ? event : nullptr, error);
+  if (is_timed && error == CL_SUCCESS) {
+    time_command(queue, measured, event);
+    if (call.event == nullptr && event != nullptr) release_event(event);
+  }
+  return error;
 }
 
 // By value and out of line, so that the short way need not keep its operands in memory.
@@ -155,7 +174,7 @@ CLVIZ_NOINLINE inline cl_int submit_in_turn(QueueState& queue, QueueState::Turn 
 /// Most commands are launches that look much like the kernel's last one. Logging such a launch before the driver call
 /// takes the lock once rather than twice, and taking it is a quarter of the whole cost.
 CLVIZ_ALWAYS_INLINE cl_int submit_recorded(QueueState& queue, const NDRange& launch, const Call& call) {
-  const KernelEntry* kernel = call.wait_count == 0 ? the<KernelTable>().current(launch.kernel) : nullptr;
+  const KernelEntry* kernel = call.wait_count == 0 && !queue.timed.load(std::memory_order_relaxed) ? the<KernelTable>().current(launch.kernel) : nullptr;
   if (kernel == nullptr) return submit_unusual(queue, launch, call);
   ThreadState& thread = this_thread();
   queue.lock.lock();

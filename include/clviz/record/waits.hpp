@@ -20,6 +20,16 @@ inline void log_wait(QueueState& queue, std::uint64_t serial, Op op, Site site, 
   for (const auto& log : queue.logs) log->add_wait(record, description, event);
 }
 
+/// Keeps how long a wait took. `start` is zero if nothing was being timed.
+inline void time_wait(QueueState* queue, Stamp stamp, std::int64_t start, bool drains) {
+  if (start == 0 || queue == nullptr || !queue->timed) return;
+  const Measured measured{stamp, 0, start, host_now()};
+  for (const auto& timeline : queue->timelines()) {
+    timeline->add(measured, {});
+    timeline->harvest(drains ? 256 : 8);
+  }
+}
+
 inline Record wait_record(RecordKind kind, Stamp stamp, Stamp subject = 0) {
   return {stamp, subject, Pool::none, Pool::none, kind == RecordKind::wait_for_event ? 1U : 0U, 0, kind};
 }
@@ -36,19 +46,25 @@ class AwaitedEvents {
     if (!recording_compiled || events.first == nullptr || !the<QueueTable>().host.watched) return;
     keep_books([&] {
       for (cl_event event : events) found_.push_back(find_event(event));
-    });
+ });
+ if (the<QueueTable>().host.timed) start_ = host_now();
   }
 
   void log(Op op, Site site) const noexcept {
     if (found_.size() == 0) return;
     keep_books([&] {
       const Stamp stamp = stamp_now();
-      for (const FoundEvent& event : found_) log_wait(event, op, site, stamp);
+      const QueueState* previous = nullptr;
+ for (const FoundEvent& event : found_) {
+ log_wait(event, op, site, stamp);
+ if (std::exchange(previous, event.queue) != event.queue && op != Op::poll) time_wait(event.queue, stamp, start_, false);
+}
     });
   }
 
  private:
   Scratch<FoundEvent, 4> found_;
+ std::int64_t start_ = 0;
 };
 
 inline cl_int finish(cl_command_queue queue, Site site = {}) {
@@ -58,10 +74,13 @@ inline cl_int finish(cl_command_queue queue, Site site = {}) {
   if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
   const std::uint64_t serial = state->serial;
   const Stamp horizon = state->committed;
+ const std::int64_t start = state->timed ? host_now() : 0;
   const cl_int error = from_driver(driver().clFinish(queue), name_of(Op::finish));
   if (recording_compiled && error == CL_SUCCESS) {
     keep_books([&] {
-      log_wait(*state, serial, Op::finish, site, wait_record(RecordKind::wait_for_queue, stamp_now(), horizon));
+      const Stamp stamp = stamp_now();
+ log_wait(*state, serial, Op::finish, site, wait_record(RecordKind::wait_for_queue, stamp, horizon));
+ time_wait(state, stamp, start, true);
     });
   }
   return error;

@@ -64,7 +64,7 @@ struct FrozenKernel {
  private:
   cl_int bind(cl_uint index, const Arguments::Slot& slot) const {
     if (slot.kind() == ArgumentKind::unset) return CL_SUCCESS;
-    if (slot.kind() == ArgumentKind::svm || slot.kind() == ArgumentKind::usm) {
+    if (slot.is_pointer()) {
       return pass_pointer_argument(own.get(), index, slot.kind(), from_word<const void>(slot.bits));
     }
     const Word* value = slot.kind() == ArgumentKind::bytes ? arguments.value(index) : nullptr;

@@ -1,0 +1,50 @@
+// How a kernel uses its arguments. Most drivers hide that under ordinary build options, so the source is read.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "clviz/objects/info.hpp"
+#include "clviz/source/unit.hpp"
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class KernelUses {
+ public:
+  /// For each argument. One that nothing is known about may be read and written.
+  const std::vector<Access>& of(const KernelInfo& kernel) {
+    if (&kernel == recent_) return *recent_uses_;
+    const auto [known, is_new] = uses_.try_emplace(&kernel);
+    if (is_new) known->second = work_out(kernel);
+    recent_ = &kernel;
+    return *(recent_uses_ = &known->second);
+  }
+
+ private:
+  static Access declared(const Type& type) {
+    if (type.is_image()) return type.is_write_only ? Access::write : type.is_read_write ? Access::read_write : Access::read;
+    return type.is_const || type.space == Type::Space::constant ? Access::read : Access::read_write;
+  }
+
+  std::vector<Access> work_out(const KernelInfo& kernel) {
+    if (kernel.declared.size() == kernel.argument_count) return kernel.declared;
+    std::vector<Access> uses(kernel.argument_count, Access::read_write);
+    if (kernel.program == nullptr) return uses;
+    std::unique_ptr<Unit>& unit = units_[kernel.program.get()];
+    if (unit == nullptr) unit = std::make_unique<Unit>(kernel.program->source, kernel.program->options, known_without_device);
+    const Function* function = unit->text.doubt ? nullptr : unit->function(kernel.name);
+    if (function == nullptr || function->parameters.size() != uses.size()) return uses;
+    for (std::size_t index = 0; index < uses.size(); ++index) uses[index] = declared(function->parameters[index].type);
+    return uses;
+  }
+
+  std::unordered_map<const ProgramText*, std::unique_ptr<Unit>> units_;
+  std::unordered_map<const KernelInfo*, std::vector<Access>> uses_;
+  const KernelInfo* recent_ = nullptr;
+  const std::vector<Access>* recent_uses_ = nullptr;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
