@@ -13,7 +13,7 @@ int run_overlap(example::Options& options) {
   settings.chunk_size = options.number("--chunk-size", settings.chunk_size);
   settings.omit_event = options.flag("--omit-event");
   const example::Outputs outputs(options, "overlap");
-options.done();
+  options.done();
 
   const clviz::Graph graph = outputs.make_graph();
   const bool is_right = overlap::stream(graph, example::choose_device(), settings);

@@ -52,7 +52,7 @@ int run_tower(example::Options& options) {
   const std::size_t threads = options.number("--threads", 1);
   const bool captures = options.flag("--graph-capture");
   const example::Outputs outputs(options, "tower");
-options.done();
+  options.done();
 
   tower::Model model(blocks, channels);
   std::vector<Case> cases;
@@ -80,8 +80,9 @@ options.done();
 
   const clviz::Snapshot snapshot = graph.snapshot();
   outputs.write(snapshot);
- std::cout << snapshot.nodes().size() << " commands on " << network.device.getInfo<CL_DEVICE_NAME>() << ", " << wrong << " wrong passes\n";
-return wrong == 0 ? 0 : 1;
+  std::cout << snapshot.nodes().size() << " commands on " << network.device.getInfo<CL_DEVICE_NAME>() << ", " << wrong
+            << " wrong passes\n";
+  return wrong == 0 ? 0 : 1;
 }
 
 }  // namespace

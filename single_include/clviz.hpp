@@ -48,6 +48,8 @@ extern "C" {
 cl_command_queue CL_API_CALL clCreateCommandQueueWithProperties(cl_context, cl_device_id, const cl_ulong*, cl_int*);
 cl_mem CL_API_CALL clCreatePipe(cl_context, cl_mem_flags, cl_uint, cl_uint, const intptr_t*, cl_int*);
 cl_sampler CL_API_CALL clCreateSamplerWithProperties(cl_context, const cl_ulong*, cl_int*);
+void* CL_API_CALL clSVMAlloc(cl_context, cl_bitfield, size_t, cl_uint);
+void CL_API_CALL clSVMFree(cl_context, void*);
 cl_int CL_API_CALL clSetKernelArgSVMPointer(cl_kernel, cl_uint, const void*);
 cl_int CL_API_CALL clSetKernelExecInfo(cl_kernel, cl_uint, size_t, const void*);
 cl_int CL_API_CALL clEnqueueSVMFree(cl_command_queue, cl_uint, void**,
@@ -251,6 +253,8 @@ enum class Singleton {
   scopes,
   clock,
   queues,
+  programs,
+  allocations,
   user_events,
   special_events,
   provided,
@@ -492,7 +496,7 @@ CLVIZ_END_NAMESPACE
   X(clCreateCommandQueue) X(clRetainCommandQueue) X(clReleaseCommandQueue) X(clFinish) \
   X(clCreateBuffer) X(clCreateSubBuffer) X(clCreateImage) X(clCreateImage2D) X(clCreateImage3D) \
   X(clCreateFromGLBuffer) X(clCreateFromGLTexture) X(clCreateFromGLRenderbuffer) \
-  X(clCreateSampler) X(clReleaseSampler) \
+  X(clCreateSampler) X(clReleaseSampler) X(clBuildProgram) X(clLinkProgram) \
   X(clCreateKernel) X(clCreateKernelsInProgram) X(clRetainKernel) X(clReleaseKernel) X(clSetKernelArg) \
   X(clCreateUserEvent) X(clWaitForEvents) X(clGetEventInfo) X(clSetEventCallback) \
   X(clRetainEvent) X(clReleaseEvent) X(clGetEventProfilingInfo) X(clGetDeviceInfo) X(clGetPlatformInfo) \
@@ -507,7 +511,7 @@ CLVIZ_END_NAMESPACE
   X(clEnqueueMarker) X(clEnqueueBarrier) X(clEnqueueWaitForEvents)
 #define CLVIZ_CALLS_2_0(X) \
   X(clCreateCommandQueueWithProperties) X(clCreatePipe) X(clCreateSamplerWithProperties) \
-  X(clSetKernelArgSVMPointer) X(clSetKernelExecInfo) \
+  X(clSetKernelArgSVMPointer) X(clSetKernelExecInfo) X(clSVMAlloc) X(clSVMFree) \
   X(clEnqueueSVMFree) X(clEnqueueSVMMemcpy) X(clEnqueueSVMMemFill) X(clEnqueueSVMMap) X(clEnqueueSVMUnmap)
 #define CLVIZ_CALLS_2_1(X) X(clCloneKernel) X(clEnqueueSVMMigrateMem)
 #define CLVIZ_CALLS_3_0(X) X(clCreateBufferWithProperties) X(clCreateImageWithProperties)
@@ -532,7 +536,7 @@ Result CL_API_CALL unavailable([[maybe_unused]] Parameters... parameters) {
     };
     (report(parameters), ...);
     return nullptr;
-  } else {
+  } else if constexpr (!std::is_void_v<Result>) {
     return CL_INVALID_OPERATION;
   }
 }
@@ -972,7 +976,7 @@ CLVIZ_END_NAMESPACE
 // What a command does, as words that can be compared, interned and read back without its objects.
 //
 // A description is a header (call, line; file; scope; thread) and then fields, each a head word and its values.
-// A launch has a second one: the kernel, a word for each argument, their heads eight to a word, and the wide values.
+// A launch has a second one: the kernel, a word for each argument, their heads eight to a word, and the extra words.
 
 #include <array>
 #include <utility>
@@ -1020,6 +1024,8 @@ constexpr const char* name_of(Op op) { return op_names[static_cast<std::uint8_t>
 
 constexpr bool is_launch(Op op) { return op == Op::nd_range || op == Op::task; }
 
+constexpr bool is_map(Op op) { return op == Op::map_buffer || op == Op::map_image || op == Op::svm_map; }
+
 constexpr bool is_host_transfer(Op op) {
   return op == Op::read_buffer || op == Op::write_buffer || op == Op::read_rect || op == Op::write_rect ||
          op == Op::read_image || op == Op::write_image;
@@ -1036,6 +1042,158 @@ CLVIZ_END_NAMESPACE
 
 #include <cstring>
 #include <vector>
+
+#include <array>
+#include <iterator>
+#include <map>
+#include <mutex>
+
+// Extension entry points. Each platform has its own, and none is a link-time symbol.
+
+#include <atomic>
+#include <mutex>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// The signature of an enqueue call with these operands.
+template <class... Operands>
+using EnqueueFunction = cl_int(CL_API_CALL*)(cl_command_queue, Operands..., cl_uint, const cl_event*, cl_event*);
+
+/// A loader that exports the function may answer with the global symbol, which is the intercepting definition.
+inline void* real_entry(cl_platform_id platform, const char* name) {
+  void* const address = driver().clGetExtensionFunctionAddressForPlatform(platform, name);
+  void* const library = address != nullptr && address == global_symbol(name) ? opencl_library() : nullptr;
+  return library != nullptr ? library_symbol(library, name) : address;
+}
+
+struct Extensions {
+  EnqueueFunction<cl_uint, const cl_mem*> clEnqueueAcquireEGLObjectsKHR = unavailable;
+  EnqueueFunction<cl_uint, const cl_mem*> clEnqueueReleaseEGLObjectsKHR = unavailable;
+  EnqueueFunction<cl_bool, void*, const void*, size_t> clEnqueueMemcpyINTEL = unavailable;
+  EnqueueFunction<void*, const void*, size_t, size_t> clEnqueueMemFillINTEL = unavailable;
+  EnqueueFunction<void*, cl_int, size_t> clEnqueueMemsetINTEL = unavailable;
+  EnqueueFunction<const void*, size_t, cl_mem_migration_flags> clEnqueueMigrateMemINTEL = unavailable;
+  EnqueueFunction<const void*, size_t, cl_uint> clEnqueueMemAdviseINTEL = unavailable;
+  cl_int(CL_API_CALL* clSetKernelArgMemPointerINTEL)(cl_kernel, cl_uint, const void*) = unavailable;
+
+  cl_int(CL_API_CALL* clGetMemAllocInfoINTEL)(cl_context, const void*, cl_uint, size_t, void*, size_t*) = unavailable;
+
+  cl_platform_id platform;
+  const Extensions* next;
+
+  CLVIZ_COLD Extensions(cl_platform_id owner, const Extensions* others) : platform(owner), next(others) {
+    if (platform == nullptr) return;
+#define CLVIZ_LOAD(name) detail::bind(name, real_entry(platform, #name))
+    CLVIZ_LOAD(clEnqueueAcquireEGLObjectsKHR);
+    CLVIZ_LOAD(clEnqueueReleaseEGLObjectsKHR);
+    CLVIZ_LOAD(clEnqueueMemcpyINTEL);
+    CLVIZ_LOAD(clEnqueueMemFillINTEL);
+    CLVIZ_LOAD(clEnqueueMemsetINTEL);
+    CLVIZ_LOAD(clEnqueueMigrateMemINTEL);
+    CLVIZ_LOAD(clEnqueueMemAdviseINTEL);
+    CLVIZ_LOAD(clSetKernelArgMemPointerINTEL);
+    CLVIZ_LOAD(clGetMemAllocInfoINTEL);
+#undef CLVIZ_LOAD
+  }
+};
+
+class ExtensionTables {
+ public:
+  static constexpr Singleton singleton = Singleton::extensions;
+
+  const Extensions& of(cl_platform_id platform) {
+    const Extensions* table = first_.load(std::memory_order_acquire);
+    while (table != nullptr && table->platform != platform) table = table->next;
+    if (table == nullptr) {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      table = &none_;
+      without_throwing([&] { first_ = table = new Extensions(platform, first_); });
+    }
+    return *table;
+  }
+
+  /// Gives a bad handle to the first platform in use, so that the error is a driver's own.
+  const Extensions& of(cl_device_id device) {
+    if (device == nullptr) return *first_;
+    return of(info<cl_platform_id>(driver().clGetDeviceInfo, device, CL_DEVICE_PLATFORM));
+  }
+
+ private:
+  const Extensions none_{nullptr, nullptr};
+  std::atomic<const Extensions*> first_{&none_};
+  std::mutex mutex_;
+};
+
+inline cl_device_id device_of(cl_command_queue queue) {
+  return info<cl_device_id>(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE);
+}
+
+/// Any one of the context's devices; they share a platform.
+inline cl_device_id device_of(cl_context context) {
+  cl_device_id devices[256];
+  const cl_int error = clGetContextInfo(context, CL_CONTEXT_DEVICES, sizeof devices, devices, nullptr);
+  return error == CL_SUCCESS ? devices[0] : nullptr;
+}
+
+inline cl_device_id device_of(cl_kernel kernel) {
+  return device_of(info<cl_context>(clGetKernelInfo, kernel, CL_KERNEL_CONTEXT));
+}
+
+template <class Handle>
+const Extensions& extensions_of(Handle handle) {
+  return the<ExtensionTables>().of(device_of(handle));
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Where an allocation of shared memory starts, and its size, which is zero if that is not known.
+using Allocation = std::array<Word, 2>;
+
+/// The live SVM allocations. A kernel that is given a pointer can reach all of the allocation, and OpenCL has no query.
+class SvmAllocations {
+ public:
+  static constexpr Singleton singleton = Singleton::allocations;
+
+  void add(const void* start, std::size_t size) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    // Any in its place were freed by a command.
+    sizes_.erase(sizes_.lower_bound(to_word(start)), sizes_.lower_bound(to_word(start) + size));
+    sizes_[to_word(start)] = size;
+  }
+
+  void remove(const void* start) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    sizes_.erase(to_word(start));
+  }
+
+  Allocation around(const void* pointer) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const auto next = sizes_.upper_bound(to_word(pointer));
+    if (next == sizes_.begin() || to_word(pointer) - std::prev(next)->first >= std::prev(next)->second) return {};
+    return {std::prev(next)->first, std::prev(next)->second};
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<Word, Word> sizes_;
+};
+
+inline Allocation usm_allocation_around(cl_kernel kernel, const void* pointer) {
+  auto* context = info<cl_context>(clGetKernelInfo, kernel, CL_KERNEL_CONTEXT);
+  const auto query = [&](const void* subject, cl_uint name, size_t room, void* value, size_t* size) {
+    return extensions_of(context).clGetMemAllocInfoINTEL(context, subject, name, room, value, size);
+  };
+  constexpr cl_uint base_name = 0x419B, size_name = 0x419C;
+  return {to_word(info<void*>(query, pointer, base_name)), info<size_t>(query, pointer, size_name)};
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -1066,6 +1224,9 @@ class Arguments {
     ArgumentKind kind() const { return static_cast<ArgumentKind>(head & 15U); }
     std::size_t size() const { return head >> 4U != 0 ? head >> 4U : static_cast<std::size_t>(bits); }
     bool is_wide() const { return head == head_of(ArgumentKind::bytes); }
+    bool is_pointer() const { return kind() == ArgumentKind::svm || kind() == ArgumentKind::usm; }
+    /// The words that do not fit in the slot: a wide value, or the allocation of a pointer.
+    std::size_t extra_words() const { return is_wide() ? words_for(size()) : is_pointer() ? 2 : 0; }
     bool may_be_handle() const { return head == head_of(ArgumentKind::bytes, sizeof(void*)) && bits != 0; }
   };
 
@@ -1074,7 +1235,8 @@ class Arguments {
 
   std::size_t size() const { return slots_.size(); }
   const Slot& operator[](std::size_t index) const { return slots_[index]; }
-  bool any_wide() const { return !wide_.empty(); }
+  bool any_extra() const { return !wide_.empty(); }
+  const Word* extra(std::size_t index) const { return wide_[index].data(); }
 
   /// The value of a `bytes` argument, padded with zeros to whole words.
   const Word* value(std::size_t index) const {
@@ -1125,7 +1287,9 @@ class Arguments {
                         [](const Slot& slot) { return slot.kind() == ArgumentKind::unset; });
   }
 
-  void set_pointer(std::size_t index, ArgumentKind kind, const void* pointer) {
+  void set_pointer(std::size_t index, ArgumentKind kind, const void* pointer, const Allocation& allocation) {
+    wide_.resize(slots_.size());
+    wide_[index].assign(allocation.begin(), allocation.end());
     slots_[index] = {to_word(pointer), head_of(kind, sizeof pointer)};
   }
 
@@ -1142,6 +1306,7 @@ CLVIZ_END_NAMESPACE
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -1172,6 +1337,7 @@ class UserName {
 struct QueueInfo {
   std::uint64_t serial = 0;  ///< From 1, never reused.
   bool in_order = true;
+  const void* device = nullptr;
   UserName name;
 };
 
@@ -1184,6 +1350,7 @@ struct MemoryInfo : Info {
   std::size_t size = 0;
   std::shared_ptr<const MemoryInfo> parent;  ///< Of a sub-buffer, or of an image made from another object.
   std::size_t offset = 0;                    ///< In the parent.
+  const void* host = nullptr;                ///< The application's memory, if that is what it uses.
   std::size_t pixel_size = 0;                ///< Zero unless this is an image.
   std::array<std::size_t, 3> pixels{};       ///< Along each coordinate of an image; one of them may count layers.
   UserName name;
@@ -1192,9 +1359,21 @@ struct MemoryInfo : Info {
   const MemoryInfo& root() const { return parent != nullptr ? parent->root() : *this; }
 };
 
+/// What a command does to memory, as bits.
+enum class Access : std::uint8_t { none = 0, read = 1, write = 2, read_write = 3 };
+
+constexpr bool reads(Access access) { return access == Access::read || access == Access::read_write; }
+constexpr bool writes(Access access) { return access == Access::write || access == Access::read_write; }
+
+struct ProgramText {
+  std::string source, options;
+};
+
 struct KernelInfo : Info {
   std::string name;
   std::size_t argument_count = 0;
+  std::vector<Access> declared;                ///< For each argument, if the driver says.
+  std::shared_ptr<const ProgramText> program;  ///< Null unless it was built from source.
 };
 
 struct ScopeInfo : Info {
@@ -1241,6 +1420,7 @@ class MemoryTable : public TableOf<MemoryEntry> {
     if (made->type == MemoryInfo::sampler) return nullptr;
     made->flags = info<cl_mem_flags>(clGetMemObjectInfo, memory, CL_MEM_FLAGS);
     made->size = info<std::size_t>(clGetMemObjectInfo, memory, CL_MEM_SIZE);
+    if ((made->flags & CL_MEM_USE_HOST_PTR) != 0) made->host = info<void*>(clGetMemObjectInfo, memory, CL_MEM_HOST_PTR);
     if (is_image_type(made->type)) {
       const auto count = [&](cl_uint name) {
         return std::max<std::size_t>(1, info<std::size_t>(clGetImageInfo, memory, name));
@@ -1296,12 +1476,6 @@ enum class FieldKind : std::uint8_t {
   global,
   local,
 };
-
-/// What a command does to memory, as bits.
-enum class Access : std::uint8_t { none = 0, read = 1, write = 2, read_write = 3 };
-
-constexpr bool reads(Access access) { return access == Access::read || access == Access::read_write; }
-constexpr bool writes(Access access) { return access == Access::write || access == Access::read_write; }
 
 /// What the host may do through a map.
 constexpr Access access_of(cl_map_flags flags) {
@@ -1524,10 +1698,9 @@ CLVIZ_ALWAYS_INLINE void describe_launch(LaunchWords& words, const KernelInfo& k
     if (index % 8 == 7) values[count + index / 8] = std::exchange(heads, 0);
   }
   values[count + count / 8] = heads;
-  for (std::size_t index = 0; arguments.any_wide() && index < count; ++index) {
-    if (!arguments[index].is_wide()) continue;
-    const std::size_t size = words_for(arguments[index].size());
-    std::copy_n(arguments.value(index), size, words.extend(size));
+  for (std::size_t index = 0; arguments.any_extra() && index < count; ++index) {
+    const std::size_t size = arguments[index].extra_words();
+    std::copy_n(arguments.extra(index), size, words.extend(size));
   }
 }
 
@@ -1536,6 +1709,7 @@ struct DescribedArgument {
   ArgumentKind kind;
   std::size_t size;
   const Word* value;
+  const Word* allocation;  ///< Of a pointer: its start and size.
 
   const MemoryInfo& object() const { return *from_word<const MemoryInfo>(*value); }
 };
@@ -1555,8 +1729,8 @@ class DescribedLaunch {
     for (std::size_t index = 0; index < count; ++index) {
       const Arguments::Slot slot{values[index],
                                  static_cast<Arguments::Head>(values[count + index / 8] >> index % 8 * 8)};
-      visit(DescribedArgument{index, slot.kind(), slot.size(), slot.is_wide() ? wide : values + index});
-      if (slot.is_wide()) wide += words_for(slot.size());
+      visit(DescribedArgument{index, slot.kind(), slot.size(), slot.is_wide() ? wide : values + index, wide});
+      wide += slot.extra_words();
     }
   }
 
@@ -1677,98 +1851,109 @@ CLVIZ_END_NAMESPACE
 #include <memory>
 #include <mutex>
 
-// Extension entry points. Each platform has its own, and none is a link-time symbol.
+// What is copied from programs and their kernels. A program that makes a kernel for each launch shares one copy.
 
-#include <atomic>
+#include <map>
+#include <memory>
 #include <mutex>
+#include <string>
+#include <unordered_map>
+#include <utility>
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
-/// The signature of an enqueue call with these operands.
-template <class... Operands>
-using EnqueueFunction = cl_int(CL_API_CALL*)(cl_command_queue, Operands..., cl_uint, const cl_event*, cl_event*);
+inline std::string name_of(cl_kernel kernel) { return text_info(clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME); }
 
-/// A loader that exports the function may answer with the global symbol, which is the intercepting definition.
-inline void* real_entry(cl_platform_id platform, const char* name) {
-  void* const address = driver().clGetExtensionFunctionAddressForPlatform(platform, name);
-  void* const library = address != nullptr && address == global_symbol(name) ? opencl_library() : nullptr;
-  return library != nullptr ? library_symbol(library, name) : address;
+inline std::string build_options(cl_program program, cl_device_id device) {
+  const auto query = [device](cl_program subject, cl_uint name, size_t room, void* value, size_t* size) {
+    return clGetProgramBuildInfo(subject, device, name, room, value, size);
+  };
+  return text_info(query, program, CL_PROGRAM_BUILD_OPTIONS);
 }
 
-struct Extensions {
-  EnqueueFunction<cl_uint, const cl_mem*> clEnqueueAcquireEGLObjectsKHR = unavailable;
-  EnqueueFunction<cl_uint, const cl_mem*> clEnqueueReleaseEGLObjectsKHR = unavailable;
-  EnqueueFunction<cl_bool, void*, const void*, size_t> clEnqueueMemcpyINTEL = unavailable;
-  EnqueueFunction<void*, const void*, size_t, size_t> clEnqueueMemFillINTEL = unavailable;
-  EnqueueFunction<void*, cl_int, size_t> clEnqueueMemsetINTEL = unavailable;
-  EnqueueFunction<const void*, size_t, cl_mem_migration_flags> clEnqueueMigrateMemINTEL = unavailable;
-  EnqueueFunction<const void*, size_t, cl_uint> clEnqueueMemAdviseINTEL = unavailable;
-  cl_int(CL_API_CALL* clSetKernelArgMemPointerINTEL)(cl_kernel, cl_uint, const void*) = unavailable;
-
-  cl_platform_id platform;
-  const Extensions* next;
-
-  CLVIZ_COLD Extensions(cl_platform_id owner, const Extensions* others) : platform(owner), next(others) {
-    if (platform == nullptr) return;
-#define CLVIZ_LOAD(name) detail::bind(name, real_entry(platform, #name))
-    CLVIZ_LOAD(clEnqueueAcquireEGLObjectsKHR);
-    CLVIZ_LOAD(clEnqueueReleaseEGLObjectsKHR);
-    CLVIZ_LOAD(clEnqueueMemcpyINTEL);
-    CLVIZ_LOAD(clEnqueueMemFillINTEL);
-    CLVIZ_LOAD(clEnqueueMemsetINTEL);
-    CLVIZ_LOAD(clEnqueueMigrateMemINTEL);
-    CLVIZ_LOAD(clEnqueueMemAdviseINTEL);
-    CLVIZ_LOAD(clSetKernelArgMemPointerINTEL);
-#undef CLVIZ_LOAD
-  }
-};
-
-class ExtensionTables {
+class ProgramTable {
  public:
-  static constexpr Singleton singleton = Singleton::extensions;
+  static constexpr Singleton singleton = Singleton::programs;
 
-  const Extensions& of(cl_platform_id platform) {
-    const Extensions* table = first_.load(std::memory_order_acquire);
-    while (table != nullptr && table->platform != platform) table = table->next;
-    if (table == nullptr) {
-      const std::lock_guard<std::mutex> lock(mutex_);
-      table = &none_;
-      without_throwing([&] { first_ = table = new Extensions(platform, first_); });
-    }
-    return *table;
+  CLVIZ_COLD std::shared_ptr<const KernelInfo> describe(cl_kernel kernel) {
+    auto* program = info<cl_program>(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM);
+    const std::string name = name_of(kernel);
+    const std::shared_ptr<Known> known = find(program);
+    const std::lock_guard<std::mutex> lock(mutex_);
+    std::shared_ptr<const KernelInfo>& described = known->kernels[name];
+    if (described == nullptr) described = read_kernel(kernel, name, known->text);
+    return described;
   }
 
-  /// Gives a bad handle to the first platform in use, so that the error is a driver's own.
-  const Extensions& of(cl_device_id device) {
-    if (device == nullptr) return *first_;
-    return of(info<cl_platform_id>(driver().clGetDeviceInfo, device, CL_DEVICE_PLATFORM));
+  /// Every program is built before it has kernels, so this is also where a reused handle shows.
+  CLVIZ_COLD void forget(cl_program program) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    by_handle_.erase(program);
   }
 
  private:
-  const Extensions none_{nullptr, nullptr};
-  std::atomic<const Extensions*> first_{&none_};
+  static constexpr std::size_t max_programs = 256;
+
+  struct Known {
+    std::shared_ptr<const ProgramText> text;
+    std::map<std::string, std::shared_ptr<const KernelInfo>> kernels;
+  };
+
+  std::shared_ptr<Known> find(cl_program program) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    if (const auto known = by_handle_.find(program); known != by_handle_.end()) return known->second;
+    lock.unlock();
+    ProgramText text{text_info(clGetProgramInfo, program, CL_PROGRAM_SOURCE), {}};
+    for (cl_device_id device : array_info<cl_device_id>(clGetProgramInfo, program, CL_PROGRAM_DEVICES)) {
+      if (text.options.empty()) text.options = build_options(program, device);
+    }
+    const bool sees_builds = interception() == Interception::process;
+    lock.lock();
+    if (by_handle_.size() == max_programs) by_handle_.clear();
+    if (by_text_.size() == max_programs) by_text_.clear();
+    auto made = std::make_shared<Known>();
+    if (!text.source.empty()) {
+      std::shared_ptr<const ProgramText>& equal = by_text_[std::hash<std::string>()(text.source + text.options)];
+      if (equal == nullptr || equal->source != text.source || equal->options != text.options)
+        equal = std::make_shared<ProgramText>(std::move(text));
+      made->text = equal;
+    }
+    if (sees_builds) by_handle_[program] = made;
+    return made;
+  }
+
+  static std::shared_ptr<const KernelInfo> read_kernel(cl_kernel kernel, const std::string& name,
+                                                       std::shared_ptr<const ProgramText> text) {
+    const auto made = std::make_shared<KernelInfo>();
+    made->name = name;
+    made->argument_count = info<cl_uint>(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
+    made->program = std::move(text);
+    for (cl_uint index = 0; index < made->argument_count; ++index) {
+      const auto query = [index](cl_kernel subject, cl_uint what, size_t room, void* value, size_t* size) {
+        return clGetKernelArgInfo(subject, index, what, room, value, size);
+      };
+      const auto space = info<cl_kernel_arg_address_qualifier>(query, kernel, CL_KERNEL_ARG_ADDRESS_QUALIFIER);
+      if (space == 0) break;
+      const auto access = info<cl_kernel_arg_access_qualifier>(query, kernel, CL_KERNEL_ARG_ACCESS_QUALIFIER);
+      const bool is_const = (info<cl_kernel_arg_type_qualifier>(query, kernel, CL_KERNEL_ARG_TYPE_QUALIFIER) &
+                             CL_KERNEL_ARG_TYPE_CONST) != 0;
+      const bool only_reads =
+          is_const || space == CL_KERNEL_ARG_ADDRESS_CONSTANT || access == CL_KERNEL_ARG_ACCESS_READ_ONLY;
+      made->declared.push_back(access == CL_KERNEL_ARG_ACCESS_WRITE_ONLY ? Access::write
+                               : only_reads                              ? Access::read
+                                                                         : Access::read_write);
+    }
+    return made;
+  }
+
   std::mutex mutex_;
+  std::unordered_map<cl_program, std::shared_ptr<Known>> by_handle_;
+  std::unordered_map<std::size_t, std::shared_ptr<const ProgramText>> by_text_;
 };
 
-inline cl_device_id device_of(cl_command_queue queue) {
-  return info<cl_device_id>(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE);
-}
-
-/// Any one of the context's devices; they share a platform.
-inline cl_device_id device_of(cl_context context) {
-  cl_device_id devices[256];
-  const cl_int error = clGetContextInfo(context, CL_CONTEXT_DEVICES, sizeof devices, devices, nullptr);
-  return error == CL_SUCCESS ? devices[0] : nullptr;
-}
-
-inline cl_device_id device_of(cl_kernel kernel) {
-  return device_of(info<cl_context>(clGetKernelInfo, kernel, CL_KERNEL_CONTEXT));
-}
-
-template <class Handle>
-const Extensions& extensions_of(Handle handle) {
-  return the<ExtensionTables>().of(device_of(handle));
+inline std::shared_ptr<const KernelInfo> describe_kernel(cl_kernel kernel) {
+  return the<ProgramTable>().describe(kernel);
 }
 
 }  // namespace detail
@@ -1789,15 +1974,6 @@ struct KernelEntry : Tracked {
   /// The application's references if those are intercepted, else its `Kernel` wrappers.
   std::atomic<std::int64_t> owners{0};
 };
-
-inline std::string name_of(cl_kernel kernel) { return text_info(clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME); }
-
-inline std::shared_ptr<const KernelInfo> describe_kernel(cl_kernel kernel) {
-  const auto made = std::make_shared<KernelInfo>();
-  made->name = name_of(kernel);
-  made->argument_count = info<cl_uint>(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
-  return made;
-}
 
 /// Null if the driver no longer takes the handle.
 inline std::shared_ptr<_cl_program> retain_program_of(cl_kernel kernel) {
@@ -1924,7 +2100,9 @@ inline cl_int set_pointer_argument(cl_kernel kernel, cl_uint index, ArgumentKind
   if (error != CL_SUCCESS) return error;
   keep_books([&] {
     if (Arguments* arguments = the<KernelTable>().change_arguments(kernel, index)) {
-      arguments->set_pointer(index, kind, pointer);
+      arguments->set_pointer(
+          index, kind, pointer,
+          kind == ArgumentKind::svm ? the<SvmAllocations>().around(pointer) : usm_allocation_around(kernel, pointer));
     }
   });
   return CL_SUCCESS;
@@ -2239,6 +2417,121 @@ class UnfinishedChunks {
 
 }  // namespace detail
 CLVIZ_END_NAMESPACE
+// When commands were submitted and ran, for a graph that asked for timing.
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+inline std::int64_t host_now() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+/// Of one call, in nanoseconds.
+struct Measured {
+  Stamp stamp = 0;
+  std::uint64_t queue = 0;  ///< Its serial; zero for a host wait.
+  std::int64_t host_start = 0, host_end = 0;
+  cl_ulong queued = 0, start = 0, end = 0;  ///< On the device's clock.
+
+  /// Some drivers answer with zeros, or count from zero for each event.
+  bool has_device_times() const { return start > 1000 && end >= start; }
+};
+
+using ProfileQuery = cl_int (*)(cl_event, cl_profiling_info, size_t, void*, size_t*);
+
+/// Events are read and released as soon as a later call finds them complete. Completion callbacks would be more
+/// prompt, but they slow some drivers down and others lose them.
+class Timeline {
+ public:
+  explicit Timeline(std::size_t capacity) : capacity_(capacity) {}
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+  ~Timeline() {
+    for (const Pending& pending : pending_) pending.event.release(pending.event.handle);
+  }
+
+  /// A reference to an event, and how to read and release it, which for a replay is not the driver's business alone.
+  struct Event {
+    cl_event handle = nullptr;
+    ProfileQuery query = nullptr;
+    cl_int (*release)(cl_event) = nullptr;
+  };
+
+  void add(const Measured& measured, const Event& event) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    if (event.handle == nullptr) return keep(measured);
+    pending_.push_back({measured, event});
+    lock.unlock();
+    harvest(2);
+  }
+
+  /// Looks at pending events in turn until it has met this many that are still running.
+  void harvest(std::size_t max_running = ~std::size_t{0}) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    for (std::size_t left = pending_.size(); left > 0 && max_running > 0 && !pending_.empty(); --left) {
+      Pending next = pending_.front();
+      pending_.pop_front();
+      lock.unlock();
+      const bool is_over = read(next);
+      lock.lock();
+      is_over ? keep(next.measured) : pending_.push_back(next);
+      if (!is_over) --max_running;
+    }
+  }
+
+  std::vector<Measured> all() {
+    harvest();
+    const std::lock_guard<std::mutex> lock(mutex_);
+    std::vector<Measured> copy(done_.begin(), done_.end());
+    for (const Pending& pending : pending_) copy.push_back(pending.measured);
+    return copy;
+  }
+
+  void clear() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    done_.clear();
+  }
+
+ private:
+  struct Pending {
+    Measured measured;
+    Event event;
+  };
+
+  static bool read(Pending& pending) {
+    const Event& event = pending.event;
+    const auto status = info<cl_int>(driver().clGetEventInfo, event.handle, CL_EVENT_COMMAND_EXECUTION_STATUS);
+    if (status > CL_COMPLETE) return false;
+    if (status == CL_COMPLETE) {
+      pending.measured.queued = info<cl_ulong>(event.query, event.handle, CL_PROFILING_COMMAND_QUEUED);
+      pending.measured.start = info<cl_ulong>(event.query, event.handle, CL_PROFILING_COMMAND_START);
+      pending.measured.end = info<cl_ulong>(event.query, event.handle, CL_PROFILING_COMMAND_END);
+    }
+    event.release(event.handle);
+    return true;
+  }
+
+  void keep(const Measured& measured) {
+    done_.push_back(measured);
+    // Room for a wait with each command.
+    if (done_.size() / 2 > capacity_) done_.pop_front();
+  }
+
+  std::mutex mutex_;
+  std::deque<Pending> pending_;
+  std::deque<Measured> done_;
+  std::size_t capacity_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -2261,7 +2554,10 @@ class Store {
   std::atomic<bool> has_queue{false};
   std::atomic<bool> joined_late{false};  ///< Whether a `Queue` was given its handle unseen.
 
-  explicit Store(std::size_t max_commands) : max_commands_(max_commands) {}
+  const std::shared_ptr<Timeline> timeline;  ///< Null unless the graph is timed.
+
+  Store(std::size_t max_commands, bool is_timed)
+      : timeline(is_timed ? std::make_shared<Timeline>(max_commands) : nullptr), max_commands_(max_commands) {}
 
   /// Returns how large the queue's next chunk may be. Evicting a chunk also cuts off what other queues logged during
   /// its life, so with many queues chunks stay small.
@@ -2288,6 +2584,7 @@ class Store {
     const std::lock_guard<std::mutex> lock(mutex_);
     cleared_ = cut_ = stamp_now();
     closed_.clear();
+    if (timeline != nullptr) timeline->clear();
     commands_ = weight_ = evicted_ = 0;
     skipped = joined_late = false;
   }
@@ -2590,6 +2887,7 @@ class Capture {
 struct QueueState : Tracked {
   /// Whether some graph records it.
   std::atomic<bool> watched{false};
+  std::atomic<bool> timed{false};
   std::atomic<bool> capturing{false};
   std::atomic<std::size_t> blocked{0};  ///< Blocking commands that have not returned, and so are not logged yet.
   std::atomic<std::uint64_t> serial{0};
@@ -2648,7 +2946,20 @@ struct QueueState : Tracked {
     threads_met_ = false;
   }
 
-  void update_watched() { watched = !logs.empty(); }
+  void update_watched() {
+    watched = !logs.empty();
+    timed = std::any_of(logs.begin(), logs.end(), [](const auto& log) { return log->store().timeline != nullptr; });
+  }
+
+  /// Of the graphs that are timing this queue now.
+  std::vector<std::shared_ptr<Timeline>> timelines() {
+    std::vector<std::shared_ptr<Timeline>> found;
+    const std::lock_guard<SpinLock> guard(lock);
+    for (const auto& log : logs) {
+      if (log->store().timeline != nullptr && !log->store().paused) found.push_back(log->store().timeline);
+    }
+    return found;
+  }
 
   bool records_into(const Store& store) const {
     return std::any_of(logs.begin(), logs.end(), [&](const auto& log) { return &log->store() == &store; });
@@ -2792,6 +3103,7 @@ class QueueTable : public TableOf<QueueState> {
   std::shared_ptr<const QueueInfo> identify(cl_command_queue queue) {
     auto identity = std::make_shared<QueueInfo>();
     identity->serial = ++serials_;
+    identity->device = device_of(queue);
     const auto properties = info<cl_command_queue_properties>(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES);
     identity->in_order = (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0;
     return identity;
@@ -3135,6 +3447,16 @@ class SpecialEvents : public TableOf<SpecialEvent> {
   std::size_t sweep_at_ = 8;
 };
 
+inline cl_int retain_event(cl_event event) {
+  if (SpecialEvent* special = the<SpecialEvents>().find(event)) ++special->owners;
+  return driver().clRetainEvent(event);
+}
+
+inline cl_int release_event(cl_event event) {
+  if (SpecialEvent* special = the<SpecialEvents>().find(event)) the<SpecialEvents>().drop_owner(*special);
+  return driver().clReleaseEvent(event);
+}
+
 /// The error for a host wait on these events if any came from a capture, else `CL_SUCCESS`.
 inline cl_int refuse_captured(Span<const cl_event> events, Op op, Site site) {
   if (the<QueueTable>().diversions.load(std::memory_order_relaxed) == 0 || events.first == nullptr) return CL_SUCCESS;
@@ -3179,6 +3501,16 @@ inline void log_wait(QueueState& queue, std::uint64_t serial, Op op, Site site, 
   for (const auto& log : queue.logs) log->add_wait(record, description, event);
 }
 
+/// Keeps how long a wait took. `start` is zero if nothing was being timed.
+inline void time_wait(QueueState* queue, Stamp stamp, std::int64_t start, bool drains) {
+  if (start == 0 || queue == nullptr || !queue->timed) return;
+  const Measured measured{stamp, 0, start, host_now()};
+  for (const auto& timeline : queue->timelines()) {
+    timeline->add(measured, {});
+    timeline->harvest(drains ? 256 : 8);
+  }
+}
+
 inline Record wait_record(RecordKind kind, Stamp stamp, Stamp subject = 0) {
   return {stamp, subject, Pool::none, Pool::none, kind == RecordKind::wait_for_event ? 1U : 0U, 0, kind};
 }
@@ -3196,18 +3528,25 @@ class AwaitedEvents {
     keep_books([&] {
       for (cl_event event : events) found_.push_back(find_event(event));
     });
+    if (the<QueueTable>().host.timed) start_ = host_now();
   }
 
   void log(Op op, Site site) const noexcept {
     if (found_.size() == 0) return;
     keep_books([&] {
       const Stamp stamp = stamp_now();
-      for (const FoundEvent& event : found_) log_wait(event, op, site, stamp);
+      const QueueState* previous = nullptr;
+      for (const FoundEvent& event : found_) {
+        log_wait(event, op, site, stamp);
+        if (std::exchange(previous, event.queue) != event.queue && op != Op::poll)
+          time_wait(event.queue, stamp, start_, false);
+      }
     });
   }
 
  private:
   Scratch<FoundEvent, 4> found_;
+  std::int64_t start_ = 0;
 };
 
 inline cl_int finish(cl_command_queue queue, Site site = {}) {
@@ -3217,10 +3556,13 @@ inline cl_int finish(cl_command_queue queue, Site site = {}) {
   if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
   const std::uint64_t serial = state->serial;
   const Stamp horizon = state->committed;
+  const std::int64_t start = state->timed ? host_now() : 0;
   const cl_int error = from_driver(driver().clFinish(queue), name_of(Op::finish));
   if (recording_compiled && error == CL_SUCCESS) {
     keep_books([&] {
-      log_wait(*state, serial, Op::finish, site, wait_record(RecordKind::wait_for_queue, stamp_now(), horizon));
+      const Stamp stamp = stamp_now();
+      log_wait(*state, serial, Op::finish, site, wait_record(RecordKind::wait_for_queue, stamp, horizon));
+      time_wait(state, stamp, start, true);
     });
   }
   return error;
@@ -3385,9 +3727,18 @@ CLVIZ_END_NAMESPACE
 
 #include <filesystem>
 #include <numeric>
-#include <optional>
+
 #include <ostream>
+#include <set>
 #include <string>
+#include <tuple>
+#include <vector>
+
+// The nested frames of a DOT picture: host waits, scopes, replays and loops.
+
+#include <algorithm>
+#include <string>
+#include <unordered_map>
 #include <vector>
 
 // The look of a DOT picture, and the legend that explains it.
@@ -3466,6 +3817,26 @@ inline void append_dot_string(std::string& out, std::string_view text, bool is_t
 inline std::string dot_string(std::string_view text, bool is_tooltip = false) {
   std::string out;
   append_dot_string(out, text, is_tooltip);
+  return out;
+}
+
+inline void append_json_string(std::string& out, std::string_view text) {
+  const auto replace = [](char character) -> const char* {
+    return character == '"'    ? "\\\""
+           : character == '\\' ? R"(\\)"
+           : character == '\n' ? "\\n"
+           : character == '\t' ? "\\t"
+           : character == '\r' ? "\\r"
+                               : nullptr;
+  };
+  append_escaped(out += '"', text, replace);
+  out += '"';
+}
+
+/// Text for one line of a terminal.
+inline std::string plain_text(std::string_view text) {
+  std::string out;
+  append_escaped(out, text, [](char character) { return character == '\\' ? "\\" : nullptr; });
   return out;
 }
 
@@ -3944,12 +4315,17 @@ class Reach {
     set_clocks();
   }
 
+  /// Searching draws on `budget`.
+  Answer ask(Vertex from, Vertex to, std::size_t& budget) {
+    if (from >= to || facts_[from].level >= facts_[to].level) return Answer::no;
+    if (facts_[from].chain == facts_[to].chain) return Answer::yes;
+    if (is_landmark(from)) return precedes(from, to) ? Answer::yes : Answer::no;
+    return search(from, to, true, budget);
+  }
+
   bool operator()(Vertex from, Vertex to) {
-    if (from >= to || facts_[from].level >= facts_[to].level) return false;
-    if (facts_[from].chain == facts_[to].chain) return true;
-    if (is_landmark(from)) return precedes(from, to);
     std::size_t unlimited = std::numeric_limits<std::size_t>::max();
-    return search(from, to, true, unlimited) == Answer::yes;
+    return ask(from, to, unlimited) == Answer::yes;
   }
 
   /// Calls `visit(link, answer)` for each edge into `to`, saying whether a longer path implies it.
@@ -4166,6 +4542,7 @@ namespace detail {
 /// One submission of a command buffer.
 struct ReplayData {
   Described call;
+  Index first_node;
 };
 
 struct NodeData {
@@ -4274,6 +4651,8 @@ namespace detail {
 
 struct WaitData {
   const Word* description;
+  Index nodes_before;
+  Index thread;  ///< `no_index` if it has submitted nothing yet.
 
   Described described() const { return Described(stored_words(description)); }
 };
@@ -4286,6 +4665,9 @@ struct SnapshotData {
   Index threads = 0;
   Order order;
   std::unordered_map<const MemoryInfo*, std::string> object_names;
+  /// Empty unless the graph is timed. A replay's times are those of its first node.
+  std::vector<Measured> node_times, wait_times;
+  std::vector<const void*> devices;  ///< Of each queue.
   std::size_t dropped = 0;
   std::vector<std::string> gaps;
   std::vector<std::shared_ptr<const void>> storage;  ///< Where the descriptions are.
@@ -4389,6 +4771,9 @@ inline std::string queue_color(std::size_t queue) {
                      25 + queue % 3 * 10);
 }
 
+/// From white to orange as `share` goes from zero to one. Red is for races.
+inline std::string heat_color(double share) { return fmt::format("0.09 {:.2f} 1", 0.9 * share); }
+
 struct EdgeStyle {
   const char* name;
   const char* color;
@@ -4405,11 +4790,12 @@ inline constexpr std::array<EdgeStyle, 4> edge_styles{{
 }};
 
 /// What follows an edge's ends.
-inline std::string edge_ending(EdgeKind kind, bool color) {
+inline std::string edge_ending(EdgeKind kind, bool color, const std::string& more = "") {
   const EdgeStyle& style = edge_styles[static_cast<std::size_t>(kind)];
-  if (kind == EdgeKind::queue_order) return ";\n";
-  return color ? fmt::format(" [{}, color=\"{}\"];\n", style.attributes, style.color)
-               : fmt::format(" [{}];\n", style.attributes);
+  std::string all = style.attributes;
+  if (color && !all.empty()) all += fmt::format(", color=\"{}\"", style.color);
+  if (!more.empty()) (all += all.empty() ? "" : ", ") += more;
+  return all.empty() ? ";\n" : " [" + all + "];\n";
 }
 
 inline void print_dot_opening(Sink& out) {
@@ -4422,15 +4808,16 @@ inline void print_dot_opening(Sink& out) {
 
 /// The legend and the notes are the graph's label, so that every node in the file is part of the recording.
 /// They come last, so that clusters do not inherit them.
-inline void print_dot_closing(Sink& out, const std::vector<RecordedQueue>& queues, bool color,
+inline void print_dot_closing(Sink& out, const std::vector<RecordedQueue>& queues, bool color, bool fills_by_queue,
                               const std::array<bool, edge_styles.size()>& edge_kinds,
                               const std::vector<std::string>& notes) {
   constexpr std::size_t columns = 4;
   constexpr std::size_t max_queues = 1024;
   std::vector<std::string> cells;
   for (std::size_t queue = 0; queue < std::min(queues.size(), max_queues); ++queue) {
-    cells.push_back(fmt::format(R"(<td border="1" bgcolor="{}">{} ({})</td>)", color ? queue_color(queue) : "white",
-                                dot_html(queues[queue].name), queues[queue].in_order ? "in order" : "out of order"));
+    cells.push_back(fmt::format(R"(<td border="1" bgcolor="{}">{} ({})</td>)",
+                                color && fills_by_queue ? queue_color(queue) : "white", dot_html(queues[queue].name),
+                                queues[queue].in_order ? "in order" : "out of order"));
   }
   if (queues.size() > max_queues) cells.push_back(fmt::format("<td>and {} more</td>", queues.size() - max_queues));
   std::string rows;
@@ -4462,35 +4849,145 @@ CLVIZ_END_NAMESPACE
 
 #include <fmt/format.h>
 
+#include <chrono>
 #include <cmath>
 #include <iterator>
 #include <string>
 #include <string_view>
+
+// How commands and memory are told apart and named, the same in every analysis and output.
+
+#include <map>
+#include <string>
+#include <tuple>
 #include <unordered_map>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Objects have the snapshot's names. Addresses are numbered in the order of their first use.
+class MemoryNames {
+ public:
+  explicit MemoryNames(const SnapshotData& data) : data_(data) {}
+
+  const std::string& of(const MemoryInfo& object) const { return data_.object_names.at(&object); }
+
+  const std::string& of(FieldKind kind, Word subject) {
+    if (kind == FieldKind::object) return of(*from_word<const MemoryInfo>(subject));
+    Addresses& addresses = kind == FieldKind::host ? host_ : shared_;
+    while (addresses.count(subject) == 0) number_addresses(data_.nodes.at(numbered_++).data());
+    return addresses[subject];
+  }
+
+ private:
+  using Addresses = std::unordered_map<Word, std::string>;
+
+  void number_addresses(const NodeData& node) {
+    const auto number = [](Addresses& addresses, const char* prefix, Word address) {
+      const auto [known, is_new] = addresses.try_emplace(address);
+      if (is_new) known->second = prefix + std::to_string(addresses.size() - 1);
+    };
+    node.described().for_each_field([&](const Field& field) {
+      if (field.kind == FieldKind::host) number(host_, "host", field.address());
+      if (field.kind == FieldKind::shared) number(shared_, "ptr", field.address());
+    });
+    if (node.launch == nullptr) return;
+    node.launched().for_each_argument([&](const DescribedArgument& argument) {
+      if ((argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm) && *argument.value != 0)
+        number(shared_, "ptr", *argument.value);
+    });
+  }
+
+  const SnapshotData& data_;
+  Addresses host_, shared_;
+  std::size_t numbered_ = 0;
+};
+
+/// Numbers the kinds of command from zero: the same name, queue, place and scopes, whatever the operands.
+class CommandKinds {
+ public:
+  explicit CommandKinds(const SnapshotData& data) : data_(data), recent_(1024) {}
+
+  Index of(Index index) {
+    const Node& node = data_.nodes[index];
+    const Described described = node.data().described();
+    const ReplayData* replay = node.data().replay;
+    const Identity identity{&node.name(),
+                            described.site().file,
+                            described.scope(),
+                            replay != nullptr ? replay->call.scope() : nullptr,
+                            Word{described.site().line} << 32U | node.data().queue,
+                            replay != nullptr};
+    const Word hash = mix(mix(mix(std::get<4>(identity), to_word(&node.name())), to_word(described.scope())),
+                          to_word(std::get<3>(identity)));
+    auto& [cached, kind] = recent_[hash >> 54U];
+    if (cached != identity) {
+      cached = identity;
+      const Text text{node.name(),
+                      described.site().file != nullptr ? described.site().file : "",
+                      scope_number(described.scope()),
+                      scope_number(std::get<3>(identity)),
+                      std::get<4>(identity),
+                      replay != nullptr};
+      kind = kinds_.try_emplace(text, count_of(kinds_)).first->second;
+    }
+    return kind;
+  }
+
+ private:
+  using Identity = std::tuple<const std::string*, const char*, const ScopeInfo*, const ScopeInfo*, Word, bool>;
+  using Text = std::tuple<std::string_view, std::string_view, Index, Index, Word, bool>;
+
+  /// Scopes that differ only in a number, such as "pass 7", are the same step of a loop.
+  Index scope_number(const ScopeInfo* scope) {
+    if (scope == nullptr) return no_index;
+    std::string name = scope->name;
+    name.erase(std::remove_if(name.begin(), name.end(), [](char c) { return c >= '0' && c <= '9'; }), name.end());
+    const Index parent = scope_number(scope->parent.get());
+    return scopes_.try_emplace({parent, std::move(name)}, count_of(scopes_)).first->second;
+  }
+
+  const SnapshotData& data_;
+  std::vector<std::pair<Identity, Index>> recent_;
+  std::map<Text, Index> kinds_;
+  std::map<std::pair<Index, std::string>, Index> scopes_;
+};
+
+inline std::string scope_path(const Node& node) {
+  std::string path;
+  for (const std::string& scope : node.scopes()) (path += path.empty() ? "" : "/") += scope;
+  return path;
+}
+
+/// Such as `smooth (node 4, queue compute, scope filter, stream.hpp:61)`.
+inline std::string command_text(const SnapshotData& data, const Node& node) {
+  std::string text = node.name() + " (node " + std::to_string(&node - data.nodes.data());
+  if (node.queue() != Node::none) text += ", queue " + data.queues[node.queue()].name;
+  if (const std::string path = scope_path(node); !path.empty()) text += ", scope " + path;
+  if (node.site().file != nullptr) text += ", " + site_text(node.site());
+  return text + ')';
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
 inline std::string wait_text(const WaitData& wait) { return op_text(wait.described().op()) + "()"; }
 
+inline std::string duration_text(std::chrono::nanoseconds duration) {
+  const auto ns = static_cast<double>(duration.count());
+  if (ns < 999.5) return fmt::format("{:.0f} ns", ns);
+  return ns < 999.5e3   ? fmt::format("{:.3g} us", ns / 1e3)
+         : ns < 999.5e6 ? fmt::format("{:.3g} ms", ns / 1e6)
+                        : fmt::format("{:.2f} s", ns / 1e9);
+}
+
 class Labels {
  public:
-  explicit Labels(const SnapshotData& data) : data_(data) {}
-
-  const std::string& name(const MemoryInfo& object) const { return data_.object_names.at(&object); }
-
-  /// The name of an operand. Addresses are numbered in the order they are asked for.
-  const std::string& name(const Field& field) {
-    return field.kind == FieldKind::object ? name(field.object())
-                                           : pointer_name(field.address(), field.kind == FieldKind::host);
-  }
-
-  const std::string& pointer_name(Word address, bool is_host) {
-    auto& names = is_host ? host_names_ : shared_names_;
-    const auto [known, is_new] = names.try_emplace(address);
-    if (is_new) known->second = (is_host ? "host" : "ptr") + std::to_string(names.size() - 1);
-    return known->second;
-  }
+  explicit Labels(const SnapshotData& data) : data_(data), names_(data) {}
 
   /// The node's name, and below it the device memory of a command that is not a launch.
   void append_title(std::string& out, const Node& node) {
@@ -4504,7 +5001,7 @@ class Labels {
         return;
       }
       out += shown == 1 ? "\n" : previous == Access::read && field.access == Access::write ? " -> " : ", ";
-      out += name(field);
+      out += names_.of(field.kind, field.address());
       previous = field.access;
     });
   }
@@ -4554,7 +5051,7 @@ class Labels {
                : reads(field.access)              ? "reads "
                : writes(field.access)             ? "writes "
                                                   : "";
-        out += name(field);
+        out += names_.of(field.kind, field.address());
         append_part(out, field.part(), field.kind == FieldKind::object && field.object().pixel_size != 0);
     }
     out += '\n';
@@ -4579,13 +5076,13 @@ class Labels {
       out += !std::exchange(any, true) ? "(" : argument.index % 4 == 0 ? ",\n" : ", ";
       switch (argument.kind) {
         case ArgumentKind::unset: out += '?'; break;
-        case ArgumentKind::object: out += name(argument.object()); break;
+        case ArgumentKind::object: out += names_.of(argument.object()); break;
         case ArgumentKind::bytes: append_value(out, argument.value, argument.size); break;
         case ArgumentKind::no_value:
           append_number(out += argument.size == sizeof(cl_mem) ? "null or local " : "local ", argument.size);
           out += " B";
           break;
-        default: out += *argument.value != 0 ? pointer_name(*argument.value, false) : "null";
+        default: out += *argument.value != 0 ? names_.of(FieldKind::shared, *argument.value) : "null";
       }
     });
     if (any) out += ")\n";
@@ -4621,7 +5118,1710 @@ class Labels {
   }
 
   const SnapshotData& data_;
-  std::unordered_map<Word, std::string> host_names_, shared_names_;
+  MemoryNames names_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+// Decides what a DOT picture shows: which nodes get a box, what each stands for, and the arrows between them.
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+// Which command needs which, going by the memory they touch and the order of submission.
+
+#include <iterator>
+#include <map>
+#include <vector>
+
+// The memory that each command touches.
+
+#include <map>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+// How a kernel uses its arguments. Most drivers hide that under ordinary build options, so the source is read.
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+// The outline of a program: its functions and their parameters, its types, and the rest of its top level.
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <algorithm>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+// C's integer constants and operators, for the preprocessor and for the study of indexes.
+
+#include <cstdint>
+#include <cstdlib>
+#include <optional>
+#include <string>
+
+// Splits OpenCL C into preprocessing tokens.
+
+#include <algorithm>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Why the reader gave up on some source. Once it is set, every stage winds down at once.
+struct Doubt {
+  unsigned line = 0;
+  std::string reason;
+
+  explicit operator bool() const { return !reason.empty(); }
+  /// The first reason stands.
+  void raise(unsigned at, std::string why) {
+    if (reason.empty()) *this = {at, std::move(why)};
+  }
+};
+
+struct Token {
+  enum class Kind : unsigned char { end, name, number, literal, symbol, pragma };
+
+  std::string_view text;  ///< For a pragma, what follows the word.
+  unsigned line = 0;
+  Kind kind = Kind::end;
+  bool starts_line = false;
+  bool follows_space = false;
+  bool is_final = false;  ///< A macro's name that must not be expanded again.
+
+  bool is(std::string_view spelling) const { return text == spelling && kind != Kind::pragma; }
+  bool is_name() const { return kind == Kind::name; }
+};
+
+using Tokens = std::vector<Token>;
+
+/// Holds the text that tokens point to.
+using TextStore = std::deque<std::string>;
+
+/// Whether `word` is one of the space-separated `words`, which begin and end with a space.
+inline bool is_among(std::string_view word, std::string_view words) {
+  for (std::size_t at = words.find(word); !word.empty() && at != std::string_view::npos;
+       at = words.find(word, at + 1)) {
+    if (words[at - 1] == ' ' && words[at + word.size()] == ' ') return true;
+  }
+  return false;
+}
+
+class Lexer {
+ public:
+  static Tokens split(std::string_view source, TextStore& store, Doubt& doubt) {
+    Lexer lexer;
+    lexer.text_ = store.emplace_back(lexer.join_lines(source));
+    return lexer.run(doubt);
+  }
+
+ private:
+  static bool is_digit(char c) { return c >= '0' && c <= '9'; }
+  static bool is_letter(char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '$' ||
+           static_cast<unsigned char>(c) >= 0x80;
+  }
+
+  /// Drops a byte-order mark, makes every line end one character, and splices lines that end in a backslash.
+  std::string join_lines(std::string_view source) {
+    if (source.substr(0, 3) == "\xEF\xBB\xBF") source.remove_prefix(3);
+    std::string text;
+    text.reserve(source.size());
+    for (std::size_t at = 0; at < source.size(); ++at) {
+      if (source[at] != '\r' && source[at] != '\n') {
+        text += source[at];
+        continue;
+      }
+      if (source.substr(at, 2) == "\r\n") ++at;
+      const std::size_t start = line_starts_.empty() ? 0 : line_starts_.back();
+      const std::size_t last = std::string_view(text).substr(start).find_last_not_of(" \t");
+      if (last != std::string::npos && text[start + last] == '\\') {
+        text.resize(start + last);
+      } else {
+        text += '\n';
+      }
+      line_starts_.push_back(text.size());
+    }
+    return text;
+  }
+
+  char peek(std::size_t ahead = 0) const { return at_ + ahead < text_.size() ? text_[at_ + ahead] : '\0'; }
+
+  Tokens run(Doubt& doubt) {
+    Tokens tokens;
+    std::size_t lines = 0;
+    for (bool is_first = true; !doubt; is_first = false) {
+      Token token;
+      token.starts_line = is_first;
+      const bool is_closed = skip_space(token);
+      while (lines < line_starts_.size() && line_starts_[lines] <= at_) ++lines;
+      token.line = static_cast<unsigned>(lines + 1);
+      if (!is_closed) doubt.raise(token.line, "a comment is not closed");
+      if (at_ >= text_.size()) break;
+      const std::size_t start = at_;
+      token.kind = scan();
+      token.text = text_.substr(start, at_ - start);
+      if (is_among(token.text, " ?? <: <% %: ")) doubt.raise(token.line, "it has a digraph or trigraph");
+      tokens.push_back(token);
+    }
+    return tokens;
+  }
+
+  bool skip_space(Token& token) {
+    for (;; token.follows_space = true) {
+      if (peek() == '/' && peek(1) == '/') {
+        at_ = std::min(text_.find('\n', at_), text_.size());
+      } else if (peek() == '/' && peek(1) == '*') {
+        const std::size_t end = text_.find("*/", at_ + 2);
+        if (end == std::string_view::npos) return false;
+        at_ = end + 2;
+      } else if (peek() == ' ' || (peek() >= '\t' && peek() <= '\f')) {
+        token.starts_line = token.starts_line || peek() == '\n';
+        ++at_;
+      } else {
+        return true;
+      }
+    }
+  }
+
+  Token::Kind scan() {
+    const char first = peek();
+    if (is_letter(first)) {
+      while (is_letter(peek()) || is_digit(peek())) ++at_;
+      return Token::Kind::name;
+    }
+    if (is_digit(first) || (first == '.' && is_digit(peek(1)))) {
+      const auto is_exponent_sign = [this] {
+        return (peek() == '+' || peek() == '-') && is_among(text_.substr(at_ - 1, 1), " e E p P ");
+      };
+      for (++at_; is_letter(peek()) || is_digit(peek()) || peek() == '.' || is_exponent_sign();) ++at_;
+      return Token::Kind::number;
+    }
+    if (first == '"' || first == '\'') {
+      // One that is not closed ends with its line, as an apostrophe in skipped text does.
+      for (++at_; at_ < text_.size() && peek() != first && peek() != '\n';) at_ += peek() == '\\' ? 2U : 1U;
+      at_ = std::min(at_ + (peek() == first ? 1 : 0), text_.size());
+      return Token::Kind::literal;
+    }
+    const bool is_triple = is_among(text_.substr(at_, 3), " <<= >>= ... ");
+    const bool is_double =
+        is_among(text_.substr(at_, 2), " -> ++ -- << >> <= >= == != && || += -= *= /= %= &= |= ^= ## ?? <: <% %: ");
+    at_ += is_triple ? 3U : is_double && peek(1) != ' ' ? 2U : 1U;
+    return Token::Kind::symbol;
+  }
+
+  std::string_view text_;
+  std::size_t at_ = 0;
+  std::vector<std::size_t> line_starts_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct IntegerLiteral {
+  std::uint64_t value;
+  bool is_unsigned;
+  bool is_long;
+};
+
+/// Nothing for a floating-point constant.
+inline std::optional<IntegerLiteral> read_integer(std::string_view spelling) {
+  const std::size_t digits = spelling.find_last_not_of("uUlL") + 1;
+  const std::string text(spelling.substr(0, digits));
+  char* end = nullptr;
+  const std::uint64_t value = std::strtoull(text.c_str(), &end, 0);
+  if (text.empty() || *end != '\0') return std::nullopt;
+  const std::string_view suffix = spelling.substr(digits);
+  return IntegerLiteral{value, suffix.find_first_of("uU") != std::string_view::npos,
+                        suffix.find_first_of("lL") != std::string_view::npos};
+}
+
+/// How tightly a binary operator binds, from 1 for `||`, or zero for any other token.
+inline int precedence_of(const Token& token) {
+  if (token.kind != Token::Kind::symbol) return 0;
+  int level = 0;
+  for (const char* operators :
+       {" || ", " && ", " | ", " ^ ", " & ", " == != ", " < > <= >= ", " << >> ", " + - ", " * / % "}) {
+    if (++level; is_among(token.text, operators)) return level;
+  }
+  return 0;
+}
+
+/// In 64 bits that wrap. Nothing where C leaves the result undefined.
+inline std::optional<std::int64_t> apply_operator(std::string_view name, std::int64_t left, std::int64_t right,
+                                                  bool is_unsigned) {
+  const auto a = static_cast<std::uint64_t>(left);
+  const auto b = static_cast<std::uint64_t>(right);
+  const auto wrap = [](std::uint64_t value) { return static_cast<std::int64_t>(value); };
+  const bool is_less = is_unsigned ? a < b : left < right;
+  if (name == "/" || name == "%") {
+    if (right == 0 || (!is_unsigned && right == -1 && a == std::uint64_t{1} << 63U)) return std::nullopt;
+    if (name == "/") return is_unsigned ? wrap(a / b) : left / right;
+    return is_unsigned ? wrap(a % b) : left % right;
+  }
+  if (name == "<<" || name == ">>") {
+    if (b >= 64) return std::nullopt;
+    return name == "<<" ? wrap(a << b) : is_unsigned ? wrap(a >> b) : left >> right;
+  }
+  if (name == "+") return wrap(a + b);
+  if (name == "-") return wrap(a - b);
+  if (name == "*") return wrap(a * b);
+  if (name == "&") return wrap(a & b);
+  if (name == "|") return wrap(a | b);
+  if (name == "^") return wrap(a ^ b);
+  if (name == "&&") return a != 0 && b != 0;
+  if (name == "||") return a != 0 || b != 0;
+  if (name == "==" || name == "!=") return (a == b) == (name == "==");
+  if (name == "<" || name == ">=") return is_less == (name == "<");
+  return (!is_less && a != b) == (name == ">");
+}
+
+/// Limits on source, far above what people write, that keep the reader quick and its stack small.
+inline constexpr std::size_t max_source_bytes = std::size_t{8} << 20U;
+inline constexpr std::size_t max_tokens = std::size_t{4} << 20U;
+inline constexpr unsigned max_nesting = 128;
+
+/// Counts one level of recursion.
+class Nesting {
+ public:
+  Nesting(unsigned& depth, Doubt& doubt, unsigned line) : depth_(depth) {
+    if (++depth_ > max_nesting) doubt.raise(line, "it is nested more than 128 deep");
+  }
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() { --depth_; }
+
+ private:
+  unsigned& depth_;
+};
+
+/// The value of an `#if` line whose macros have been expanded.
+class Condition {
+ public:
+  Condition(const Tokens& tokens, unsigned line, Doubt& doubt) : tokens_(tokens), line_(line), doubt_(doubt) {}
+
+  bool holds() {
+    const Value value = choice();
+    if (at_ != tokens_.size() || !value.number) doubt_.raise(line_, "a condition cannot be worked out");
+    return value.number.value_or(0) != 0;
+  }
+
+ private:
+  struct Value {
+    std::optional<std::int64_t> number;
+    bool is_unsigned = false;
+  };
+
+  Token peek() const { return at_ < tokens_.size() && !doubt_ ? tokens_[at_] : Token(); }
+  bool take(std::string_view spelling) { return peek().is(spelling) && ++at_ != 0; }
+
+  Value choice() {
+    const Nesting nesting(depth_, doubt_, line_);
+    const Value condition = binary(1);
+    if (!take("?")) return condition;
+    const Value first = choice();
+    const Value second = take(":") ? choice() : Value();
+    if (!condition.number) return {};
+    return {(*condition.number != 0 ? first : second).number, first.is_unsigned || second.is_unsigned};
+  }
+
+  Value binary(int lowest) {
+    Value left = unary();
+    while (precedence_of(peek()) >= lowest) {
+      const Token symbol = tokens_[at_++];
+      const int level = precedence_of(symbol);
+      const Value right = binary(level + 1);
+      const bool is_unsigned = left.is_unsigned || (right.is_unsigned && level != 8);
+      const bool is_decided = level <= 2 && left.number && (*left.number != 0) == (level == 1);
+      left.number = is_decided ? level == 1
+                    : left.number && right.number
+                        ? apply_operator(symbol.text, *left.number, *right.number, is_unsigned)
+                        : std::nullopt;
+      left.is_unsigned = is_unsigned && level > 2 && level != 6 && level != 7;
+    }
+    return left;
+  }
+
+  Value unary() {
+    const Nesting nesting(depth_, doubt_, line_);
+    const Token token = peek();
+    if (token.kind == Token::Kind::end) return {};
+    ++at_;
+    if (token.is_name()) return {token.is("true") ? 1 : 0};
+    if (token.is("(")) {
+      const Value inner = choice();
+      return take(")") ? inner : Value();
+    }
+    if (is_among(token.text, " ! - + ~ ")) {
+      const Value inner = unary();
+      if (!inner.number) return {};
+      const char* name = token.is("!") ? "==" : token.is("~") ? "^" : token.is("-") ? "-" : "+";
+      return {apply_operator(name, token.is("~") ? -1 : 0, *inner.number, false), inner.is_unsigned && !token.is("!")};
+    }
+    const auto literal = token.kind == Token::Kind::number ? read_integer(token.text) : std::nullopt;
+    return literal
+               ? Value{static_cast<std::int64_t>(literal->value), literal->is_unsigned || literal->value >> 63U != 0}
+               : Value();
+  }
+
+  const Tokens& tokens_;
+  unsigned line_;
+  Doubt& doubt_;
+  std::size_t at_ = 0;
+  unsigned depth_ = 0;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// The macros of a program, and their expansion by the rules of C99.
+class Macros {
+ public:
+  Macros(TextStore& store, Doubt& doubt) : store_(store), doubt_(doubt) {}
+
+  bool has(std::string_view name) const { return macros_.count(name) != 0; }
+  void remove(std::string_view name) { macros_.erase(name); }
+
+  /// `line` is what follows `#define`.
+  void define(const Tokens& line, unsigned number) {
+    if (line.empty() || !line[0].is_name()) return doubt_.raise(number, "a macro has no name");
+    Macro macro;
+    std::size_t at = 1;
+    macro.takes_arguments = line.size() > 1 && line[1].is("(") && !line[1].follows_space;
+    for (; macro.takes_arguments && !line[at - 1].is(")"); ++at) {
+      if (at == line.size()) return doubt_.raise(number, "a macro's parameters are not closed");
+      if (line[at].is_name()) macro.parameters.push_back(line[at].text);
+      if (line[at].is("...") && !line[at - 1].is_name()) macro.parameters.emplace_back("__VA_ARGS__");
+      macro.is_variadic = macro.is_variadic || line[at].is("...");
+    }
+    if (macro.parameters.size() > 256) return doubt_.raise(number, "a macro has more than 256 parameters");
+    macro.body.assign(line.begin() + static_cast<std::ptrdiff_t>(at), line.end());
+    macros_[line[0].text] = std::move(macro);
+  }
+
+  void expand(const Tokens& input, Tokens& output) {
+    const Nesting nesting(depth_, doubt_, input.empty() ? 0 : input[0].line);
+    // Reversed, so that a replacement is pushed on the end. An `end` token marks where a macro's own text stops.
+    Tokens pending(input.rbegin(), input.rend());
+    spend(input.size(), 0);
+    while (!doubt_ && skip_ends(pending)) {
+      Token token = pending.back();
+      pending.pop_back();
+      const auto found = token.is_name() && !token.is_final ? macros_.find(token.text) : macros_.end();
+      if (found != macros_.end() && found->second.is_active) token.is_final = true;
+      const bool is_call = found != macros_.end() && !token.is_final &&
+                           (!found->second.takes_arguments || (skip_ends(pending) && pending.back().is("(")));
+      if (is_call) {
+        replace(token, found->second, pending);
+      } else if (token.is("__LINE__")) {
+        output.push_back(made(std::to_string(token.line), token));
+      } else {
+        output.push_back(token);
+      }
+    }
+  }
+
+ private:
+  struct Macro {
+    std::vector<std::string_view> parameters;
+    Tokens body;
+    bool takes_arguments = false;
+    bool is_variadic = false;
+    bool is_active = false;
+  };
+
+  void spend(std::size_t tokens, unsigned line) {
+    if ((spent_ += tokens + 1) > max_tokens) doubt_.raise(line, "its macros expand to more than 4 million tokens");
+  }
+
+  /// Returns whether a token follows.
+  bool skip_ends(Tokens& pending) {
+    for (; !pending.empty() && pending.back().kind == Token::Kind::end; pending.pop_back())
+      macros_[pending.back().text].is_active = false;
+    return !pending.empty();
+  }
+
+  Token made(const std::string& text, Token like) {
+    spend(text.size(), like.line);
+    const Tokens tokens = Lexer::split(text, store_, doubt_);
+    if (tokens.size() != 1) doubt_.raise(like.line, "pasting does not give one token");
+    if (doubt_) return like;
+    return {tokens[0].text, like.line, tokens[0].kind, false, like.follows_space};
+  }
+
+  std::vector<Tokens> take_arguments(const Token& name, const Macro& macro, Tokens& pending) {
+    std::vector<Tokens> arguments(1);
+    pending.pop_back();
+    for (int open = 1; !doubt_; pending.pop_back()) {
+      if (!skip_ends(pending)) {
+        doubt_.raise(name.line,
+                     "the arguments of " + std::string(name.text) + " are not closed before the next directive");
+        break;
+      }
+      Token token = pending.back();
+      spend(0, name.line);
+      if ((open += token.is("(") ? 1 : token.is(")") ? -1 : 0) == 0) {
+        pending.pop_back();
+        break;
+      }
+      const auto inner = token.is_name() ? macros_.find(token.text) : macros_.end();
+      token.is_final = token.is_final || (inner != macros_.end() && inner->second.is_active);
+      const bool is_rest = macro.is_variadic && arguments.size() == macro.parameters.size();
+      open == 1 && token.is(",") && !is_rest ? static_cast<void>(arguments.emplace_back())
+                                             : arguments.back().push_back(token);
+    }
+    if (macro.is_variadic && arguments.size() + 1 == macro.parameters.size()) arguments.emplace_back();
+    if (macro.parameters.empty() && arguments.size() == 1 && arguments[0].empty()) arguments.clear();
+    if (arguments.size() != macro.parameters.size())
+      doubt_.raise(name.line, std::string(name.text) + " has the wrong number of arguments");
+    return arguments;
+  }
+
+  Token quoted(const Tokens& argument, const Token& like) {
+    std::string text = "\"";
+    for (const Token& token : argument) {
+      if (token.follows_space && text.size() > 1) text += ' ';
+      for (const char c : token.text) (c == '"' || c == '\\' ? text += '\\' : text) += c;
+      if (text.size() > max_tokens) break;
+    }
+    return made(text + '"', like);
+  }
+
+  void replace(const Token& name, Macro& macro, Tokens& pending) {
+    const std::vector<Tokens> arguments =
+        macro.takes_arguments ? take_arguments(name, macro, pending) : std::vector<Tokens>();
+    const auto argument_at = [&](std::size_t at) -> const Tokens* {
+      if (at >= macro.body.size()) return nullptr;
+      const auto found = std::find(macro.parameters.begin(), macro.parameters.end(), macro.body[at].text);
+      return found != macro.parameters.end() ? &arguments[static_cast<std::size_t>(found - macro.parameters.begin())]
+                                             : nullptr;
+    };
+    const auto is_paste = [&](std::size_t at) { return at < macro.body.size() && macro.body[at].is("##"); };
+    Tokens result;
+    bool left_is_empty = true;
+    for (std::size_t at = 0; at < macro.body.size() && !doubt_; ++at) {
+      if (is_paste(at)) continue;
+      const bool pastes = at != 0 && is_paste(at - 1);
+      Tokens piece;
+      if (macro.takes_arguments && macro.body[at].is("#") && argument_at(at + 1) != nullptr) {
+        piece.push_back(quoted(*argument_at(++at), name));
+      } else if (argument_at(at) == nullptr) {
+        piece.push_back(macro.body[at]);
+        piece[0].line = name.line;
+      } else if (pastes || is_paste(at + 1)) {
+        piece = *argument_at(at);
+      } else {
+        expand(*argument_at(at), piece);
+      }
+      spend(piece.size(), name.line);
+      const bool joins = pastes && !left_is_empty && !piece.empty();
+      if (joins) result.back() = made(std::string(result.back().text).append(piece[0].text), result.back());
+      result.insert(result.end(), piece.begin() + (joins ? 1 : 0), piece.end());
+      left_is_empty = piece.empty() && (!pastes || left_is_empty);
+    }
+    spend(0, name.line);
+    macro.is_active = true;
+    pending.push_back({name.text});
+    pending.insert(pending.end(), result.rbegin(), result.rend());
+  }
+
+  TextStore& store_;
+  Doubt& doubt_;
+  std::unordered_map<std::string_view, Macro> macros_;
+  std::size_t spent_ = 0;
+  unsigned depth_ = 0;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Build options, word by word. Double quotes group, and `-D NAME` becomes `-DNAME`.
+inline std::vector<std::string> split_options(std::string_view options) {
+  std::vector<std::string> words(1);
+  bool is_quoted = false;
+  for (const char c : options) {
+    if (c == '"') {
+      is_quoted = !is_quoted;
+    } else if (is_quoted || (c != ' ' && (c < '\t' || c > '\r'))) {
+      words.back() += c;
+    } else if (!words.back().empty() && !is_among(words.back(), " -D -U -I ")) {
+      words.emplace_back();
+    }
+  }
+  if (words.back().empty()) words.pop_back();
+  return words;
+}
+
+/// What the compiler itself defines: a macro's value, an empty string if it is not defined, or nothing if unknown.
+using Predefined = std::function<std::optional<std::string>(std::string_view name)>;
+
+struct Preprocessed {
+  TextStore store;
+  Tokens tokens;
+  Doubt doubt;
+  /// Set if the tokens are only likely: a file is included, or a condition rests on what the compiler defines.
+  Doubt guess;
+};
+
+class Preprocessor {
+ public:
+  Preprocessor(Preprocessed& result, const Predefined& predefined)
+      : out_(result), predefined_(predefined), macros_(result.store, result.doubt) {}
+
+  void run(std::string_view source, std::string_view options) {
+    if (source.size() > max_source_bytes) return out_.doubt.raise(0, "the source is larger than 8 MiB");
+    for (std::string option : split_options(options)) {
+      if (option.compare(0, 2, "-U") == 0) macros_.remove(std::string_view(option).substr(2));
+      if (option.compare(0, 8, "-include") == 0) out_.guess.raise(0, "it includes a file");
+      if (option.compare(0, 2, "-D") != 0) continue;
+      const std::size_t equals = option.find('=');
+      equals != std::string::npos ? option.replace(equals, 1, " ") : option.append(" 1");
+      macros_.define(Lexer::split(option.substr(2), out_.store, out_.doubt), 0);
+    }
+    const Tokens tokens = Lexer::split(source, out_.store, out_.doubt);
+    const auto is_directive = [](const Token& token) { return token.starts_line && token.is("#"); };
+    for (auto at = tokens.begin(), end = at; at != tokens.end() && !out_.doubt; at = end) {
+      if (is_directive(*at)) {
+        end = std::find_if(at + 1, tokens.end(), [](const Token& token) { return token.starts_line; });
+        if (end - at > 1) obey(at[1], Tokens(at + 2, end));
+      } else {
+        end = std::find_if(at, tokens.end(), is_directive);
+        if (is_live()) macros_.expand(Tokens(at, end), out_.tokens);
+      }
+    }
+    if (!branches_.empty()) out_.doubt.raise(0, "an #if is not closed");
+  }
+
+ private:
+  enum class Branch { taking, looking, done };
+
+  bool is_live() const { return branches_.empty() || branches_.back() == Branch::taking; }
+
+  void obey(const Token& word, const Tokens& rest) {
+    if (is_among(word.text, " if ifdef ifndef ")) {
+      branches_.push_back(!is_live() ? Branch::done : holds(word, rest) ? Branch::taking : Branch::looking);
+    } else if (is_among(word.text, " elif else endif ")) {
+      if (branches_.empty()) return out_.doubt.raise(word.line, "a directive has no #if");
+      Branch& branch = branches_.back();
+      if (word.is("endif")) return branches_.pop_back();
+      branch = branch != Branch::looking              ? Branch::done
+               : word.is("else") || holds(word, rest) ? Branch::taking
+                                                      : Branch::looking;
+    } else if (!is_live() || is_among(word.text, " line warning ") || word.kind == Token::Kind::number) {
+      return;
+    } else if (word.is("define")) {
+      macros_.define(rest, word.line);
+    } else if (word.is("undef") && !rest.empty()) {
+      macros_.remove(rest[0].text);
+    } else if (word.is("pragma")) {
+      keep_pragma(word, rest);
+    } else if (word.is("include")) {
+      out_.guess.raise(word.line, "it includes a file");
+    } else {
+      out_.guess.raise(word.line, "it has #" + std::string(word.text));
+    }
+  }
+
+  /// Only loop hints take macros.
+  void keep_pragma(const Token& word, const Tokens& rest) {
+    Tokens tokens;
+    !rest.empty() && rest[0].is("unroll") ? macros_.expand(rest, tokens) : static_cast<void>(tokens = rest);
+    std::string& text = out_.store.emplace_back();
+    for (const Token& token : tokens) (text += text.empty() ? "" : " ") += token.text;
+    out_.tokens.push_back({text, word.line, Token::Kind::pragma});
+  }
+
+  /// Empty if `name` is not defined, or is assumed not to be.
+  std::string predefined(const Token& name) {
+    const std::optional<std::string> value = predefined_(name.text);
+    if (!value)
+      out_.guess.raise(name.line, "a condition rests on " + std::string(name.text) + ", which the compiler may define");
+    return value.value_or("");
+  }
+
+  bool is_defined(const Token& name) { return macros_.has(name.text) || !predefined(name).empty(); }
+
+  bool holds(const Token& word, const Tokens& rest) {
+    if (word.is("ifdef") || word.is("ifndef")) return !rest.empty() && is_defined(rest[0]) == word.is("ifdef");
+    Tokens tested;
+    for (std::size_t at = 0; at < rest.size(); ++at) {
+      const bool has_parentheses = at + 3 < rest.size() && rest[at + 1].is("(");
+      if (!rest[at].is("defined") || at + 1 == rest.size()) {
+        tested.push_back(rest[at]);
+        continue;
+      }
+      tested.push_back({is_defined(rest[at + (has_parentheses ? 2 : 1)]) ? "1" : "0", word.line, Token::Kind::number});
+      at += has_parentheses ? 3 : 1;
+    }
+    Tokens expanded;
+    macros_.expand(tested, expanded);
+    for (Token& token : expanded) {
+      if (!token.is_name() || macros_.has(token.text)) continue;
+      if (std::string value = predefined(token); !value.empty())
+        token = {out_.store.emplace_back(std::move(value)), word.line, Token::Kind::number};
+    }
+    return Condition(expanded, word.line, out_.doubt).holds();
+  }
+
+  Preprocessed& out_;
+  const Predefined& predefined_;
+  Macros macros_;
+  std::vector<Branch> branches_;
+};
+
+/// For when there is no device to ask. Names of the kinds that compilers define are unknown, and no others are defined.
+inline std::optional<std::string> known_without_device(std::string_view name) {
+  for (const std::string_view prefix : {"_", "cl_", "cles_", "CL_", "CLK_", "FP_", "FLT_", "DBL_", "HALF_", "M_",
+                                        "ATOMIC_", "POCL", "LLVM", "INTEL", "CLANG"}) {
+    if (name.substr(0, prefix.size()) == prefix) return std::nullopt;
+  }
+  const bool is_limit = is_among(
+      name,
+      " NULL NAN INFINITY MAXFLOAT HUGE_VAL HUGE_VALF CHAR_BIT CHAR_MAX CHAR_MIN SCHAR_MAX SCHAR_MIN UCHAR_MAX "
+      "SHRT_MAX SHRT_MIN USHRT_MAX INT_MAX INT_MIN UINT_MAX LONG_MAX LONG_MIN ULONG_MAX linux unix ");
+  // Drivers implement built-in functions as macros, and those are in lower case.
+  const bool may_be_function = !name.empty() && name[0] >= 'a' && name[0] <= 'z' && name != "true" && name != "false";
+  return is_limit || may_be_function ? std::nullopt : std::optional<std::string>("");
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Tokens from `first` up to `last`.
+struct TokenRange {
+  std::size_t first = 0, last = 0;
+
+  bool empty() const { return first >= last; }
+};
+
+/// As much of a type as the reader needs.
+struct Type {
+  enum class Space { own, global, constant, local };
+
+  std::string base;  ///< Such as "uint" or "float4". Empty for a structure, union or enumeration.
+  Space space = Space::own;
+  unsigned pointers = 0;
+  bool is_const = false;  ///< Of what the pointer points to, if it is one.
+  bool is_volatile = false;
+  bool is_write_only = false;
+  bool is_read_write = false;
+
+  bool is_image() const { return base.compare(0, 5, "image") == 0; }
+};
+
+struct Parameter {
+  Type type;
+  std::string_view name;
+  TokenRange tokens;
+};
+
+struct Function {
+  std::string_view name;
+  bool is_kernel = false;
+  TokenRange whole, head, body;  ///< The head is what precedes the name. The body has its braces.
+  std::vector<Parameter> parameters;
+  bool is_overloaded = false;
+};
+
+class Unit {
+ public:
+  Preprocessed text;
+  std::vector<Function> functions;  ///< Those with a body.
+  std::vector<TokenRange> others;   ///< Types, constants, prototypes and pragmas.
+
+  Unit(std::string_view source, std::string_view options, const Predefined& predefined) {
+    Preprocessor(text, predefined).run(source, options);
+    if (!text.doubt) pair_brackets();
+    for (std::size_t at = 0; at < text.tokens.size() && !text.doubt;) at = read_declaration(at);
+  }
+  Unit(const Unit&) = delete;
+  Unit& operator=(const Unit&) = delete;
+  ~Unit() = default;
+
+  const Token& operator[](std::size_t at) const { return at < text.tokens.size() ? text.tokens[at] : end_; }
+
+  /// The position after the token at `at`, or after all that it opens.
+  std::size_t after(std::size_t at) const {
+    return (at < partners_.size() && partners_[at] > at ? partners_[at] : at) + 1;
+  }
+
+  const Function* function(std::string_view name) const {
+    const auto found = by_name_.find(name);
+    return found != by_name_.end() ? &functions[found->second] : nullptr;
+  }
+
+  static bool is_number_type(std::string_view name) {
+    const std::size_t digits = name.find_first_of("0123456789");
+    return is_among(name.substr(0, digits), " char uchar short ushort int uint long ulong half float double ") &&
+           (digits == std::string_view::npos || is_among(name.substr(digits), " 2 3 4 8 16 "));
+  }
+
+  bool starts_type(const Token& token) const {
+    Type ignored;
+    return token.is_name() && (qualify(token.text, ignored) || is_type_name(token.text) ||
+                               is_among(token.text, " struct union enum signed unsigned __attribute__ "));
+  }
+
+  /// Reads qualifiers and a type's name, and returns the position after them.
+  std::size_t read_specifiers(std::size_t at, Type& type) const {
+    bool is_named = false;
+    bool is_unsigned = false;
+    for (; (*this)[at].is_name(); ++at) {
+      const std::string_view word = (*this)[at].text;
+      if (qualify(word, type)) continue;
+      if (word == "__attribute__") {
+        at = after(at + 1) - 1;
+      } else if (word == "signed" || word == "unsigned") {
+        is_unsigned = word == "unsigned";
+        if (!std::exchange(is_named, true)) type.base = "int";
+      } else if (is_among(word, " struct union enum ")) {
+        if ((*this)[at + 1].is("__attribute__")) at = after(at + 2) - 1;
+        if ((*this)[at + 1].is_name()) ++at;
+        if ((*this)[at + 1].is("{")) at = after(at + 1) - 1;
+        is_named = true;
+      } else if (is_among(word, " char short int long ")) {
+        if (word != "int" || !is_named) type.base = word;
+        is_named = true;
+      } else if (!is_named) {
+        // Any name will do: it may be defined in a file that was not read.
+        inherit(word, type);
+        is_named = true;
+      } else {
+        break;
+      }
+    }
+    if (is_unsigned) type.base.insert(0, "u");
+    return at;
+  }
+
+  /// Reads the stars after the specifiers, with their own qualifiers.
+  std::size_t read_pointers(std::size_t at, Type& type) const {
+    for (Type of_pointer; (*this)[at].is("*") || ((*this)[at].is_name() && qualify((*this)[at].text, of_pointer));
+         ++at) {
+      if ((*this)[at].is("*")) ++type.pointers;
+    }
+    return at;
+  }
+
+  /// The parts of `range` between its own commas.
+  std::vector<TokenRange> split_at_commas(TokenRange range) const {
+    std::vector<TokenRange> parts;
+    for (std::size_t at = range.first, start = at; !range.empty() && at <= range.last;
+         at = at == range.last ? at + 1 : after(at)) {
+      if (at == range.last || (*this)[at].is(",")) parts.push_back({std::exchange(start, at + 1), at});
+    }
+    return parts;
+  }
+
+ private:
+  static bool qualify(std::string_view word, Type& type) {
+    if (word.substr(0, 2) == "__") word.remove_prefix(2);
+    if (word == "global") type.space = Type::Space::global;
+    if (word == "constant") type.space = Type::Space::constant;
+    if (word == "local") type.space = Type::Space::local;
+    // On a pointer that a typedef has made, it qualifies the pointer.
+    if (word == "const" && type.pointers == 0) type.is_const = true;
+    if (word == "volatile") type.is_volatile = true;
+    if (word == "write_only") type.is_write_only = true;
+    if (word == "read_write") type.is_read_write = true;
+    return is_among(word,
+                    " global constant local private generic const volatile restrict restrict__ read_only write_only "
+                    "read_write static inline inline__ extern register typedef kernel ");
+  }
+
+  bool is_type_name(std::string_view word) const {
+    return is_number_type(word) || typedefs_.count(word) != 0 ||
+           is_among(word,
+                    " void bool size_t ptrdiff_t intptr_t uintptr_t sampler_t event_t image1d_t image1d_array_t "
+                    "image1d_buffer_t image2d_t image2d_array_t image2d_depth_t image3d_t ");
+  }
+
+  void inherit(std::string_view word, Type& type) const {
+    const auto alias = typedefs_.find(word);
+    if (alias == typedefs_.end()) {
+      type.base = word;
+      return;
+    }
+    const Type own = std::exchange(type, alias->second);
+    if (type.pointers != 0) return;
+    if (own.space != Type::Space::own) type.space = own.space;
+    type.is_const = type.is_const || own.is_const;
+    type.is_volatile = type.is_volatile || own.is_volatile;
+    type.is_write_only = type.is_write_only || own.is_write_only;
+    type.is_read_write = type.is_read_write || own.is_read_write;
+  }
+
+  void pair_brackets() {
+    partners_.resize(text.tokens.size());
+    std::vector<std::size_t> open;
+    for (std::size_t at = 0; at < text.tokens.size() && !text.doubt; ++at) {
+      const Token& token = text.tokens[at];
+      if (token.kind != Token::Kind::symbol) continue;
+      if (is_among(token.text, " ( [ { ")) open.push_back(at);
+      if (!is_among(token.text, " ) ] } ")) continue;
+      if (open.empty() || !is_among(std::string(text.tokens[open.back()].text).append(token.text), " () [] {} ")) {
+        return text.doubt.raise(token.line, "its brackets do not match");
+      }
+      partners_[open.back()] = at;
+      open.pop_back();
+    }
+    if (!open.empty()) text.doubt.raise(text.tokens[open.back()].line, "a bracket is not closed");
+  }
+
+  std::size_t read_declaration(const std::size_t start) {
+    std::size_t call = 0;  // Where the parameters open.
+    bool has_value = false;
+    std::size_t at = start;
+    for (; at < text.tokens.size() && !(*this)[at].is(";") && (*this)[start].kind != Token::Kind::pragma;
+         at = after(at)) {
+      has_value = has_value || (*this)[at].is("=");
+      if ((*this)[at].is("(") && at > start && !(*this)[at - 1].is("__attribute__") && !has_value) call = at;
+      if ((*this)[at].is("{") && call != 0 && !has_value) return add_function(start, call, at);
+    }
+    others.push_back({start, std::min(at + 1, text.tokens.size())});
+    if ((*this)[start].is("typedef")) add_typedefs({start, at});
+    return at + 1;
+  }
+
+  void add_typedefs(TokenRange range) {
+    Type common;
+    for (const TokenRange part : split_at_commas({read_specifiers(range.first, common), range.last})) {
+      Type type = common;
+      const std::size_t name = read_pointers(part.first, type);
+      // An array, or a vector made by an attribute.
+      if (name + 1 != part.last) type.base.clear();
+      if ((*this)[name].is_name()) typedefs_[(*this)[name].text] = type;
+    }
+  }
+
+  std::size_t add_function(std::size_t start, std::size_t call, std::size_t body) {
+    Function made{(*this)[call - 1].text, false, {start, after(body)}, {start, call - 1}, {body, after(body)}, {}};
+    for (std::size_t at = start; at < call; ++at)
+      made.is_kernel = made.is_kernel || (*this)[at].is("kernel") || (*this)[at].is("__kernel");
+    for (const TokenRange part : split_at_commas({call + 1, after(call) - 1})) {
+      Parameter parameter{{}, {}, part};
+      const std::size_t name = read_pointers(read_specifiers(part.first, parameter.type), parameter.type);
+      if (name < part.last) parameter.name = (*this)[name].text;
+      if ((*this)[name + 1].is("[") && name < part.last) ++parameter.type.pointers;
+      if (parameter.type.base != "void" || parameter.type.pointers != 0)
+        made.parameters.push_back(std::move(parameter));
+    }
+    const auto [known, is_new] = by_name_.try_emplace(made.name, functions.size());
+    if (!is_new) functions[known->second].is_overloaded = true;
+    functions.push_back(std::move(made));
+    return after(body);
+  }
+
+  Token end_;
+  std::vector<std::size_t> partners_;
+  std::unordered_map<std::string_view, std::size_t> by_name_;
+  std::unordered_map<std::string_view, Type> typedefs_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class KernelUses {
+ public:
+  /// For each argument. One that nothing is known about may be read and written.
+  const std::vector<Access>& of(const KernelInfo& kernel) {
+    if (&kernel == recent_) return *recent_uses_;
+    const auto [known, is_new] = uses_.try_emplace(&kernel);
+    if (is_new) known->second = work_out(kernel);
+    recent_ = &kernel;
+    return *(recent_uses_ = &known->second);
+  }
+
+ private:
+  static Access declared(const Type& type) {
+    if (type.is_image())
+      return type.is_write_only ? Access::write : type.is_read_write ? Access::read_write : Access::read;
+    return type.is_const || type.space == Type::Space::constant ? Access::read : Access::read_write;
+  }
+
+  std::vector<Access> work_out(const KernelInfo& kernel) {
+    if (kernel.declared.size() == kernel.argument_count) return kernel.declared;
+    std::vector<Access> uses(kernel.argument_count, Access::read_write);
+    if (kernel.program == nullptr) return uses;
+    std::unique_ptr<Unit>& unit = units_[kernel.program.get()];
+    if (unit == nullptr)
+      unit = std::make_unique<Unit>(kernel.program->source, kernel.program->options, known_without_device);
+    const Function* function = unit->text.doubt ? nullptr : unit->function(kernel.name);
+    if (function == nullptr || function->parameters.size() != uses.size()) return uses;
+    for (std::size_t index = 0; index < uses.size(); ++index) uses[index] = declared(function->parameters[index].type);
+    return uses;
+  }
+
+  std::unordered_map<const ProgramText*, std::unique_ptr<Unit>> units_;
+  std::unordered_map<const KernelInfo*, std::vector<Access>> uses_;
+  const KernelInfo* recent_ = nullptr;
+  const std::vector<Access>* recent_uses_ = nullptr;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+#include <algorithm>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Bytes in linear memory: equal rows at a pitch, in equal slices at a pitch. Neither rows nor slices overlap.
+struct Extent {
+  Word start = 0;
+  Word row = 0;
+  Word rows = 1;
+  Word slices = 1;
+  Word row_pitch = 0;
+  Word slice_pitch = 0;
+
+  /// A part that is not whole, of memory that starts at `base`.
+  static Extent of(const Part& part, Word base) {
+    if (!part.is_box()) return {base + part.origin(0), part.extent(0)};
+    return {base + part.origin(0) + part.origin(1) * part.row_pitch() + part.origin(2) * part.slice_pitch(),
+            part.extent(0),
+            part.extent(1),
+            part.extent(2),
+            part.row_pitch(),
+            part.slice_pitch()};
+  }
+
+  Word slice_span() const { return (rows - 1) * row_pitch + row; }
+  Word end() const { return start + (slices - 1) * slice_pitch + slice_span(); }
+  bool is_dense() const { return end() - start == row * rows * slices; }
+
+  /// Whether it has a byte in [`low`, `high`).
+  bool meets(Word low, Word high) const {
+    if (low >= high || row == 0 || high <= start || low >= end()) return false;
+    // The first slice, and in it the first row, that ends after `low`.
+    const auto first_ending_after = [low](Word first, Word span, Word pitch) {
+      return low < first + span ? first : first + ((low - first - span) / pitch + 1) * pitch;
+    };
+    return first_ending_after(first_ending_after(start, slice_span(), slice_pitch), row, row_pitch) < high;
+  }
+
+  bool overlaps(const Extent& other) const {
+    if (is_dense()) return other.meets(start, end());
+    if (other.is_dense() || other.rows * other.slices < rows * slices) return other.overlaps(*this);
+    if (other.end() <= start || other.start >= end()) return false;
+    for (Word at = 0; at < rows * slices; ++at) {
+      const Word low = start + at / rows * slice_pitch + at % rows * row_pitch;
+      if (other.meets(low, low + row)) return true;
+    }
+    return false;
+  }
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct Footprint {
+  /// Zero is the application's address space, which SVM shares. Each other number is the storage of one object.
+  Index space = 0;
+  Extent extent;
+  Access access = Access::none;
+  bool is_exact = true;  ///< Otherwise the command may use less than this, or nothing.
+  FieldKind kind = FieldKind::object;
+  Word subject = 0;  ///< The `MemoryInfo` or the address, for its name.
+};
+
+class Footprints {
+ public:
+  explicit Footprints(const SnapshotData& data) : data_(data) { pair_maps(); }
+
+  Index space_count() const { return count_of(spaces_) + 1; }
+  /// The map that an unmap ends, or `no_index`.
+  Index map_of(Index unmap) const {
+    const auto found = maps_.find(unmap);
+    return found != maps_.end() ? found->second : no_index;
+  }
+
+  /// Whether some launch so far had an argument, or the size of an allocation, that was not seen.
+  bool met_unknown() const { return met_unknown_; }
+
+  /// Valid until the next call. An unmap touches what its map did.
+  const std::vector<Footprint>& of(Index node) {
+    found_.clear();
+    const Op op = data_.nodes[node].data().described().op();
+    if ((op == Op::unmap || op == Op::svm_unmap) && map_of(node) != no_index) node = map_of(node);
+    const NodeData& data = data_.nodes[node].data();
+    if (data.launch != nullptr) {
+      add_arguments(data.launched());
+      return found_;
+    }
+    data.described().for_each_field([&](const Field& field) {
+      if (field.access == Access::none) return;
+      const Part part = field.part();
+      if (field.kind == FieldKind::object)
+        return add_object(field.object(), field.access, part, op != Op::native_kernel);
+      const Extent extent = part.is_whole() ? Extent{field.address(), 1} : Extent::of(part, field.address());
+      found_.push_back({0, extent, field.access, true, field.kind, field.address()});
+    });
+    return found_;
+  }
+
+ private:
+  void pair_maps() {
+    std::multimap<std::pair<Word, Word>, Index> open;
+    for (Index node = 0; node < data_.nodes.size(); ++node) {
+      const Described described = data_.nodes[node].data().described();
+      const Op op = described.op();
+      if (!is_map(op) && op != Op::unmap && op != Op::svm_unmap) continue;
+      std::pair<Word, Word> key;
+      described.for_each_field(
+          [&](const Field& field) { (field.kind == FieldKind::mapped ? key.second : key.first) = field.address(); });
+      if (is_map(op)) {
+        open.emplace(key, node);
+      } else if (const auto map = open.lower_bound(key); map != open.end() && map->first == key) {
+        maps_[node] = map->second;
+        open.erase(map);
+      }
+    }
+  }
+
+  void add_arguments(const DescribedLaunch& launch) {
+    const std::vector<Access>& uses = uses_.of(launch.kernel());
+    launch.for_each_argument([&](const DescribedArgument& argument) {
+      Access access = uses[argument.index];
+      if (argument.kind == ArgumentKind::unset) met_unknown_ = true;
+      if (access == Access::none) return;
+      if (argument.kind == ArgumentKind::object && argument.object().type != MemoryInfo::sampler) {
+        if ((argument.object().flags & CL_MEM_READ_ONLY) != 0) access = Access::read;
+        if ((argument.object().flags & CL_MEM_WRITE_ONLY) != 0 && writes(access)) access = Access::write;
+        add_object(argument.object(), access, {}, false);
+      } else if ((argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm) && *argument.value != 0) {
+        const bool is_known = argument.allocation[1] != 0;
+        met_unknown_ = met_unknown_ || !is_known;
+        const Extent extent =
+            is_known ? Extent{argument.allocation[0], argument.allocation[1]} : Extent{*argument.value, 1};
+        found_.push_back({0, extent, access, false, FieldKind::shared, *argument.value});
+      }
+    });
+  }
+
+  void add_object(const MemoryInfo& object, Access access, const Part& part, bool is_exact) {
+    const MemoryInfo& root = object.root();
+    Footprint footprint{0, {}, access, is_exact, FieldKind::object, to_word(&object)};
+    Word base = 0;
+    for (const MemoryInfo* level = &object; level != nullptr; level = level->parent.get()) base += level->offset;
+    if (root.host != nullptr && root.pixel_size == 0) {
+      base += to_word(root.host);
+    } else {
+      footprint.space = spaces_.try_emplace(&root, space_count()).first->second;
+    }
+
+    if (root.pixel_size != 0) {
+      // Its storage is measured in pixels.
+      const Word row = root.pixels[0];
+      const Word slice = row * root.pixels[1];
+      footprint.extent = part.is_whole() ? Extent{0, slice * root.pixels[2]}
+                                         : Extent{part.origin(0) + part.origin(1) * row + part.origin(2) * slice,
+                                                  part.extent(0),
+                                                  part.extent(1),
+                                                  part.extent(2),
+                                                  row,
+                                                  slice};
+    } else if (object.type == CL_MEM_OBJECT_IMAGE1D_BUFFER && !part.is_whole()) {
+      footprint.extent = {base + part.origin(0) * object.pixel_size, part.extent(0) * object.pixel_size};
+    } else if (object.pixel_size != 0) {
+      footprint.extent = {base, object.parent->size};
+      footprint.is_exact = false;
+    } else {
+      footprint.extent = part.is_whole() ? Extent{base, object.size} : Extent::of(part, base);
+    }
+    found_.push_back(footprint);
+  }
+
+  const SnapshotData& data_;
+  KernelUses uses_;
+  std::unordered_map<const MemoryInfo*, Index> spaces_;
+  std::unordered_map<Index, Index> maps_;
+  std::vector<Footprint> found_;
+  bool met_unknown_ = false;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct Dependency {
+  Index from;  ///< `no_index` stands for more commands than are worth listing.
+  Index to;
+  bool carries_data;  ///< Otherwise `to` overwrites what `from` read or wrote.
+  const Footprint& memory;
+};
+
+class DataFlow {
+ public:
+  /// Visits dependencies in the order of `to`. One pair may come several times.
+  template <class Visit>
+  static void for_each(const SnapshotData& data, Visit visit) {
+    Footprints footprints(data);
+    std::vector<Runs> spaces;
+    for (Index node = 0; node < data.nodes.size(); ++node) {
+      const std::vector<Footprint>& own = footprints.of(node);
+      spaces.resize(footprints.space_count());
+      for (const Footprint& footprint : own) touch(data, spaces[footprint.space], node, footprint, visit);
+    }
+  }
+
+ private:
+  static constexpr std::size_t max_listed = 32;
+
+  /// Consecutive bytes with the same history.
+  struct Run {
+    Word end;
+    Index writer = no_index;
+    std::vector<Index> readers = {};
+  };
+  using Runs = std::map<Word, Run>;
+
+  /// The run that starts at `at`, after splitting one that holds it, or else the next.
+  static Runs::iterator split(Runs& runs, Word at) {
+    const auto next = runs.lower_bound(at);
+    if (next == runs.begin() || std::prev(next)->second.end <= at) return next;
+    const auto rest = runs.emplace_hint(next, at, std::prev(next)->second);
+    std::prev(rest)->second.end = at;
+    return rest;
+  }
+
+  static void add_reader(const SnapshotData& data, std::vector<Index>& readers, Index node) {
+    const Index queue = data.nodes[node].data().queue;
+    const auto same_queue = std::find_if(readers.begin(), readers.end(), [&](Index other) {
+      return other != no_index && data.nodes[other].data().queue == queue;
+    });
+    if (same_queue != readers.end() && data.queues[queue].in_order) {
+      *same_queue = node;
+    } else if (readers.size() <= max_listed) {
+      readers.push_back(readers.size() < max_listed ? node : no_index);
+    }
+  }
+
+  template <class Visit>
+  static void touch(const SnapshotData& data, Runs& runs, Index node, const Footprint& memory, Visit& visit) {
+    const Word low = memory.extent.start;
+    const Word high = memory.extent.end();
+    if (low == high) return;
+    const auto depend = [&](Index from, bool carries_data) {
+      if (from != node) visit(Dependency{from, node, carries_data, memory});
+    };
+    const auto last = split(runs, high);
+    const auto first = split(runs, low);
+    if (writes(memory.access)) {
+      for (auto run = first; run != last; ++run) {
+        if (run->second.writer != no_index) depend(run->second.writer, reads(memory.access));
+        for (const Index reader : run->second.readers) depend(reader, false);
+      }
+      const auto whole = first != last && first->first == low ? first : runs.emplace_hint(first, low, Run{high});
+      runs.erase(std::next(whole), last);
+      whole->second.end = high;
+      whole->second.writer = node;
+      whole->second.readers.clear();
+      return;
+    }
+    Word covered = low;
+    std::size_t listed = 0;
+    for (auto run = first; covered < high; covered = run++->second.end) {
+      if (++listed > max_listed) return depend(no_index, true);
+      if (run == last || run->first > covered)
+        run = runs.emplace_hint(run, covered, Run{run == last ? high : run->first});
+      if (run->second.writer != no_index) depend(run->second.writer, true);
+      add_reader(data, run->second.readers, node);
+    }
+  }
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+// Finds the loops in a recording: runs of commands and host waits that repeat with the same structure.
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct Loop {
+  Index start;  ///< The position of its first step.
+  Index period;
+  Index count;
+  Index parent;  ///< It lies in the first iteration of this loop, unless that is `no_index`.
+
+  Index end() const { return start + period * count; }
+};
+
+/// Structure is each step's kind, optionally its sizes, and what it depends on. Buffers, scalars and offsets may
+/// differ.
+class Folding {
+ public:
+  /// The nodes, and the waits numbered on after them, in the order in which loops were looked for.
+  std::vector<Index> steps;
+  std::vector<Index> positions;  ///< Of each node and wait in `steps`.
+  std::vector<Loop> loops;       ///< Outer ones before those inside them.
+  std::vector<Index> shown_as;   ///< By position: the position that stands for it.
+  std::vector<Index> innermost;  ///< By position, for those that stand for themselves: the loop, or `no_index`.
+
+  Folding(const SnapshotData& data, bool compares_sizes) : data_(data) {
+    line_up();
+    make_tokens(compares_sizes);
+    list_sources();
+    shown_as.resize(steps.size());
+    std::iota(shown_as.begin(), shown_as.end(), Index{0});
+    innermost.assign(steps.size(), no_index);
+    fold(0, count_of(steps), no_index);
+  }
+
+  bool is_node(Index position) const { return steps[position] < data_.nodes.size(); }
+  Index node_shown_for(Index node) const { return steps[shown_as[positions[node]]]; }
+
+  /// How many iterations apart two nodes are in the outermost loop that has them in different ones, or zero.
+  Index iterations_apart(Index from, Index to) const {
+    Index first = positions[from];
+    Index second = positions[to];
+    const Index parent = innermost[shown_as[second]];
+    const auto descend = [&](Index index, const auto& self) -> Index {
+      if (index == no_index) return 0;
+      const Loop& loop = loops[index];
+      if (const Index apart = self(loop.parent, self)) return apart;
+      if (first < loop.start || first >= loop.end()) return 0;
+      const Index apart = (second - loop.start) / loop.period - (first - loop.start) / loop.period;
+      first = loop.start + (first - loop.start) % loop.period;
+      second = loop.start + (second - loop.start) % loop.period;
+      return apart;
+    };
+    return descend(parent, descend);
+  }
+
+ private:
+  /// Threads interleave at random, so with several, queues that share no event are taken one after the other.
+  void line_up() {
+    const Dag& dag = data_.order.dag;
+    std::vector<Index> leaders(data_.queues.size());
+    std::iota(leaders.begin(), leaders.end(), Index{0});
+    const auto leader = [&](Index queue) {
+      while (leaders[queue] != queue) queue = leaders[queue] = leaders[leaders[queue]];
+      return queue;
+    };
+    newest_awaited_.assign(data_.waits.size(), no_index);
+    for (Index node = 0; node < data_.nodes.size(); ++node) {
+      const NodeData& own = data_.nodes[node].data();
+      if (const Index wait = data_.order.awaited_by[own.vertex]; wait != no_index) newest_awaited_[wait] = node;
+      for (const Link& link :
+           data_.threads > 1 && own.queue != no_index ? dag.links_to(own.vertex) : Span<const Link>()) {
+        const Index other = link.kind == EdgeKind::event && !dag.is_junction(link.from)
+                                ? data_.nodes[dag.node(link.from)].data().queue
+                                : no_index;
+        if (other != no_index) leaders[leader(other)] = leader(own.queue);
+      }
+    }
+    groups_.assign(data_.nodes.size() + data_.waits.size(), 0);
+    Index wait = 0;
+    for (Index node = 0; node <= data_.nodes.size(); ++node) {
+      for (; wait < data_.waits.size() && data_.waits[wait].nodes_before <= node; ++wait) {
+        if (newest_awaited_[wait] == no_index) continue;
+        steps.push_back(count_of(data_.nodes) + wait);
+        groups_[steps.back()] = groups_[newest_awaited_[wait]];
+      }
+      if (node == data_.nodes.size()) break;
+      steps.push_back(node);
+      const Index queue = data_.nodes[node].data().queue;
+      if (data_.threads > 1) groups_[node] = queue != no_index ? leader(queue) : node != 0 ? groups_[node - 1] : 0;
+    }
+    if (data_.threads > 1)
+      std::stable_sort(steps.begin(), steps.end(), [&](Index a, Index b) { return groups_[a] < groups_[b]; });
+    positions.assign(groups_.size(), no_index);
+    for (Index position = 0; position < steps.size(); ++position) positions[steps[position]] = position;
+  }
+
+  void make_tokens(bool compares_sizes) {
+    CommandKinds kinds(data_);
+    tokens_.reserve(steps.size());
+    for (const Index step : steps) {
+      if (step >= data_.nodes.size()) {
+        const Described wait = data_.waits[step - data_.nodes.size()].described();
+        tokens_.push_back(mix(mix(~Word{0}, static_cast<Word>(wait.op())), wait.site().line));
+        continue;
+      }
+      const NodeData& node = data_.nodes[step].data();
+      // Where a replay starts is structure too.
+      Word token = mix(kinds.of(step), node.replay != nullptr && node.replay->first_node == step ? 2 : 1);
+      node.described().for_each_field([&](const Field& field) {
+        if (!compares_sizes) return;
+        if (field.kind == FieldKind::global || field.kind == FieldKind::local) {
+          for (const Word size : field.values) token = mix(mix(token, static_cast<Word>(field.kind)), size);
+        } else if (field.kind == FieldKind::object || field.kind == FieldKind::shared) {
+          const Part part = field.part();
+          for (std::size_t axis = 0; axis < 3; ++axis) token = mix(token, part.extent(axis));
+        }
+      });
+      tokens_.push_back(token);
+    }
+  }
+
+  /// Queue order follows from the tokens. A junction is known by its last source.
+  void list_sources() {
+    const Dag& dag = data_.order.dag;
+    source_starts_.assign(1, 0);
+    for (const Index step : steps) {
+      if (step >= data_.nodes.size()) sources_.push_back(positions[newest_awaited_[step - data_.nodes.size()]]);
+      for (const Link& link :
+           step < data_.nodes.size() ? dag.links_to(data_.nodes[step].data().vertex) : Span<const Link>()) {
+        Vertex from = link.from;
+        while (dag.is_junction(from) && !dag.links_to(from).empty()) from = dag.links_to(from).end()[-1].from;
+        if (link.kind == EdgeKind::queue_order || dag.is_junction(from) || groups_[dag.node(from)] != groups_[step])
+          continue;
+        sources_.push_back(positions[dag.node(from)]);
+      }
+      std::sort(sources_.begin() + static_cast<std::ptrdiff_t>(source_starts_.back()), sources_.end());
+      source_starts_.push_back(sources_.size());
+    }
+  }
+
+  Span<const Index> sources(Index position) const {
+    return {sources_.data() + source_starts_[position], source_starts_[position + 1] - source_starts_[position]};
+  }
+
+  /// Whether the step at `position` depends on what its twin one period earlier does: the same step outside the loop,
+  /// or one a period later. The first iterations may be entered from outside instead of from iterations before them.
+  bool depends_alike(Index position, Index start, Index period) const {
+    const Span<const Index> own = sources(position);
+    const Span<const Index> twin = sources(position - period);
+    const auto has = [](Span<const Index> list, Index source) {
+      return std::binary_search(list.begin(), list.end(), source);
+    };
+    const auto explained = [&](Index source) {
+      return source < start ? has(twin, source) || (source >= period && has(twin, source - period))
+                            : source - start < period || has(twin, source - period);
+    };
+    const auto continued = [&](Index source) {
+      return has(own, source + period) || (source < start && (has(own, source) || position - start < 2 * period));
+    };
+
+    return std::all_of(own.begin(), own.end(), explained) && std::all_of(twin.begin(), twin.end(), continued);
+  }
+
+  struct Run {
+    Index start, end, period;
+
+    Index saving() const { return ((end - start) / period - 1) * period; }
+  };
+
+  /// Every period has some few steps that come only once in it, so the distance between equal ones is a candidate.
+  std::vector<Run> find_runs(Index first, Index last) const {
+    std::vector<Run> runs;
+    std::unordered_map<Index, Index> checked_until;
+    unsigned bits = 4;
+    while (bits < 20 && Index{1} << bits < 2 * (last - first)) ++bits;
+    for (const Index width : {1U, 2U, 8U, 32U}) {
+      std::vector<Index> seen(std::size_t{1} << bits, no_index);
+      checked_until.clear();
+      Index recent_period = 0;
+      Index recent_end = 0;
+      Word window = 0;
+      Word oldest_weight = 1;
+      constexpr Word base = 0x100000001B3;
+      for (Index at = 0; at < width; ++at) oldest_weight *= base;
+      for (Index at = first; at < last; ++at) {
+        window = window * base + tokens_[at] - (at - first >= width ? tokens_[at - width] * oldest_weight : 0);
+        const Index earlier = std::exchange(seen[mix(0, window ^ window >> 32U) >> (64 - bits)], at);
+        if (earlier == no_index || tokens_[earlier] != tokens_[at] ||
+            (at - earlier == recent_period && at < recent_end))
+          continue;
+        const Index period = recent_period = at - earlier;
+        Index& until = checked_until[period];
+        if (at >= until) {
+          Index start = earlier;
+          while (start > first && tokens_[start - 1] == tokens_[start - 1 + period]) --start;
+          for (until = at; until < last && tokens_[until] == tokens_[until - period];) ++until;
+          if (until - start >= 2 * period) runs.push_back({start, until, period});
+        }
+        recent_end = until;
+      }
+    }
+    return runs;
+  }
+
+  /// Takes the runs that save most first, and what is left of the others between them.
+  void fold(Index first, Index last, Index parent) {
+    std::vector<Run> runs = find_runs(first, last);
+    const auto is_worse = [](const Run& a, const Run& b) {
+      return std::tuple(a.saving(), b.period, b.start) < std::tuple(b.saving(), a.period, a.start);
+    };
+    std::make_heap(runs.begin(), runs.end(), is_worse);
+    std::map<Index, Index> free{{last, first}};  // From the end of each stretch to its start.
+    while (!runs.empty()) {
+      std::pop_heap(runs.begin(), runs.end(), is_worse);
+      const Run run = runs.back();
+      runs.pop_back();
+      for (auto stretch = free.upper_bound(run.start); stretch != free.end() && stretch->second < run.end;) {
+        const Run part{std::max(run.start, stretch->second), std::min(run.end, stretch->first), run.period};
+        ++stretch;
+        if (part.end - part.start < 2 * part.period) continue;
+        if (part.start == run.start && part.end == run.end) {
+          take(run, parent, free);
+          break;
+        }
+        runs.push_back(part);
+        std::push_heap(runs.begin(), runs.end(), is_worse);
+      }
+    }
+  }
+
+  /// Makes loops of the stretches of a run whose iterations depend alike.
+  void take(const Run& run, Index parent, std::map<Index, Index>& free) {
+    for (Index start = run.start; run.end - start >= 2 * run.period;) {
+      Index end = start + run.period;
+      while (end < run.end && depends_alike(end, start, run.period)) ++end;
+      const Loop loop{start, run.period, (end - start) / run.period, parent};
+      start = loop.end();
+      // Two single steps are as easy to read as a loop.
+      if (loop.count < 2 || loop.period * loop.count < 3) continue;
+      const auto stretch = free.upper_bound(loop.start);
+      const Index stretch_start = std::exchange(stretch->second, loop.end());
+      if (stretch_start < loop.start) free[loop.start] = stretch_start;
+      const Index index = count_of(loops);
+      loops.push_back(loop);
+      std::fill_n(innermost.begin() + loop.start, loop.period, index);
+      if (loop.period > 2) fold(loop.start, loop.start + loop.period, index);
+      for (Index at = loop.start + loop.period; at < loop.end(); ++at) shown_as[at] = shown_as[at - loop.period];
+    }
+  }
+
+  const SnapshotData& data_;
+  std::vector<Index> newest_awaited_;  ///< By wait.
+  std::vector<Index> groups_;
+  std::vector<Word> tokens_;
+  std::vector<Index> sources_;
+  std::vector<std::size_t> source_starts_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <utility>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// The earlier accesses to memory that a command is not ordered after, found in near-linear time in all.
+///
+/// Accesses are indexed by range. Those that a search finds ordered are put away in a bundle, with the few vertices
+/// through which they were ordered. A later command that follows those vertices skips the whole bundle.
+class AccessHistory {
+ public:
+  struct Entry {
+    Word low, high;
+    Index id;    ///< Of a node, or of a bundle.
+    Index slot;  ///< Which of the node's footprints; `no_index` for a bundle.
+  };
+
+  /// Holds either the reads or the writes of one space.
+  struct Shelf {
+    /// By the power of two that bounds the length, and then by where the range starts.
+    std::map<std::pair<unsigned, Word>, std::vector<Entry>> buckets;
+  };
+
+  explicit AccessHistory(const SnapshotData& data) : data_(data), reach_(data.order.dag) {}
+
+  /// Whether a search ran out of budget.
+  bool gave_up() const { return gave_up_; }
+  /// Counts work of the caller's against the budget. Returns whether any is left.
+  bool spend(std::size_t amount) {
+    if (budget_ < amount) gave_up_ = true;
+    budget_ -= std::min(budget_, amount);
+    return budget_ != 0;
+  }
+
+  bool is_ordered(Index first, Index second) {
+    const NodeData& from = data_.nodes[first].data();
+    const NodeData& to = data_.nodes[second].data();
+    return data_.awaited_before(from, to) || reaches(from.vertex, to.vertex);
+  }
+
+  static void add(Shelf& shelf, const Entry& entry) {
+    unsigned bits = 0;
+    for (Word length = entry.high - entry.low; length != 0; length >>= 2U) bits += 2;
+    shelf.buckets[{bits, entry.low}].push_back(entry);
+  }
+
+  /// Visits the entries that meet [`low`, `high`) and are not ordered before `node`.
+  template <class Visit>
+  void find_unordered(Shelf& shelf, Index node, Word low, Word high, Visit visit) {
+    if (shelf.buckets.empty()) return;
+    budget_ += 24;
+    const Search search{data_.nodes[node].data(), low, high};
+    ordered_.clear();
+    auto& buckets = shelf.buckets;
+    for (auto bucket = buckets.begin(); bucket != buckets.end() && spend(1);) {
+      const auto [bits, start] = bucket->first;
+      const Word earliest = bits >= 64 || low >> bits == 0 ? 0 : low - (Word{1} << bits);
+      if (start < earliest || start >= high) {
+        bucket = start < earliest ? buckets.lower_bound({bits, earliest}) : buckets.lower_bound({bits + 1, 0});
+        continue;
+      }
+      sift(bucket->second, search, visit);
+      bucket = bucket->second.empty() && buckets.size() > 4 ? buckets.erase(bucket) : std::next(bucket);
+    }
+    put_away(shelf, search.node);
+  }
+
+ private:
+  struct Bundle {
+    Index first, count;
+    Index first_witness, witness_count;
+    Index completed_by;
+  };
+
+  struct Search {
+    const NodeData& node;
+    Word low, high;
+  };
+
+  /// A search that is cut short counts as ordered, so that no race is made up.
+  bool reaches(Vertex from, Vertex to) {
+    const Reach::Answer answer = reach_.ask(from, to, budget_);
+    gave_up_ = gave_up_ || answer == Reach::Answer::gave_up;
+    return answer != Reach::Answer::no;
+  }
+
+  Index completed_by(const Entry& entry) const {
+    return entry.slot == no_index ? bundles_[entry.id].completed_by
+                                  : data_.order.completed_by[data_.nodes[entry.id].data().vertex];
+  }
+
+  /// Whether all that the entry stands for is `vertex` or leads to it.
+  bool leads_to(const Entry& entry, Vertex vertex) {
+    const auto leads = [&](Vertex from) { return from == vertex || reaches(from, vertex); };
+    if (entry.slot != no_index) return leads(data_.nodes[entry.id].data().vertex);
+    const auto first = witnesses_.begin() + bundles_[entry.id].first_witness;
+    return std::all_of(first, first + bundles_[entry.id].witness_count, leads);
+  }
+
+  /// Drops what the host has awaited, takes out what is ordered, and visits the rest. The newest come first.
+  template <class Visit>
+  void sift(std::vector<Entry>& entries, const Search& search, Visit& visit) {
+    for (std::size_t at = entries.size(); at-- > 0 && spend(1);) {
+      const Entry entry = entries[at];
+      const bool is_awaited = completed_by(entry) < search.node.waits_before;
+      if (!is_awaited && (entry.high <= search.low || entry.low >= search.high)) continue;
+      if (!is_awaited && !leads_to(entry, search.node.vertex)) {
+        open(entry, search, visit);
+        continue;
+      }
+      if (!is_awaited) ordered_.push_back(entry);
+      entries[at] = entries.back();
+      entries.pop_back();
+    }
+  }
+
+  template <class Visit>
+  void open(const Entry& unordered, const Search& search, Visit& visit) {
+    for (pending_.assign(1, unordered); !pending_.empty();) {
+      const Entry entry = pending_.back();
+      pending_.pop_back();
+      if (entry.slot != no_index) {
+        visit(entry);
+        continue;
+      }
+      for (Index at = bundles_[entry.id].count; at-- > 0 && spend(1);) {
+        const Entry& inner = stored_[bundles_[entry.id].first + at];
+        const bool matters =
+            inner.high > search.low && inner.low < search.high && completed_by(inner) >= search.node.waits_before;
+        if (matters && !leads_to(inner, search.node.vertex)) pending_.push_back(inner);
+      }
+    }
+  }
+
+  void put_away(Shelf& shelf, const NodeData& node) {
+    if (ordered_.size() < 3) {
+      for (const Entry& entry : ordered_) add(shelf, entry);
+      return;
+    }
+    Bundle bundle{count_of(stored_), count_of(ordered_), count_of(witnesses_), 0, 0};
+    Entry all{~Word{0}, 0, count_of(bundles_), no_index};
+    const Span<const Link> links = data_.order.dag.links_to(node.vertex);
+    for (const Entry& entry : ordered_) {
+      stored_.push_back(entry);
+      all.low = std::min(all.low, entry.low);
+      all.high = std::max(all.high, entry.high);
+      bundle.completed_by = std::max(bundle.completed_by, completed_by(entry));
+      // A command's own predecessors serve its siblings too, such as all that follow one barrier.
+      const auto leads = [&](Vertex vertex) { return leads_to(entry, vertex); };
+      if (std::any_of(witnesses_.begin() + bundle.first_witness, witnesses_.end(), leads)) continue;
+      const Link* link =
+          links.size() > 4 ? links.end()
+                           : std::find_if(links.begin(), links.end(), [&](const Link& one) { return leads(one.from); });
+      witnesses_.push_back(link != links.end() ? link->from : node.vertex);
+    }
+    bundle.witness_count = count_of(witnesses_) - bundle.first_witness;
+    bundles_.push_back(bundle);
+    add(shelf, all);
+  }
+
+  const SnapshotData& data_;
+  Reach reach_;
+  std::deque<Entry> stored_;
+  std::deque<Bundle> bundles_;
+  std::vector<Vertex> witnesses_;
+  std::vector<Entry> ordered_, pending_;
+  /// Enough for every pair in a small graph, and growing with a large one.
+  std::size_t budget_ = std::size_t{1} << 24U;
+  bool gave_up_ = false;
 };
 
 }  // namespace detail
@@ -4629,178 +6829,875 @@ CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 
-struct DotOptions {
-  bool reduce = true;    ///< Leave out edges that others imply.
-  bool fold = true;      ///< Draw repeated work once.
-  bool color = true;     ///< Tell queues apart by colour rather than by name.
-  bool verbose = false;  ///< Put the details in the boxes rather than in tooltips.
+/// What the later command does, after what the earlier one does.
+enum class Hazard {
+  read_after_write,
+  write_after_read,
+  write_after_write,
+  while_mapped,  ///< The first is a map, and the second uses the memory before it is unmapped.
 };
+
+/// Two commands that touch the same memory, at least one writing, with nothing to order them.
+struct Race {
+  std::size_t first, second;  ///< Indexes into `Snapshot::nodes()` of the earliest such pair.
+  /// False if it rests on what a kernel may do, since a kernel may use any part of a buffer or none.
+  bool certain;
+  Hazard hazard;
+  std::string memory;  ///< Its name. A loop over several buffers gives the first few.
+  std::size_t count;   ///< How many pairs of commands like these race.
+  std::string text;    ///< Both commands with their scopes and places, the memory, and the cure.
+};
+
+struct Races : std::vector<Race> {
+  /// Why there may be more races, or why one may be ordered in a way that was not seen. Only if this is empty does an
+  /// empty list mean that there are none.
+  std::vector<std::string> gaps;
+};
+
+namespace detail {
+
+class RaceFinder {
+ public:
+  Races races;
+  std::vector<bool> is_racing;  ///< By node. Empty if none is.
+
+  explicit RaceFinder(const SnapshotData& data) : data_(data), names_(data), kinds_(data) {
+    races.gaps = data.gaps;
+    if (is_one_chain()) return;
+    Footprints footprints(data);
+    AccessHistory history(data);
+    search(footprints, history);
+    for (std::size_t at = 0; at < races.size(); ++at) finish(races[at], memories_[at]);
+    std::stable_sort(races.begin(), races.end(), [](const Race& a, const Race& b) { return a.certain && !b.certain; });
+    if (footprints.met_unknown())
+      races.gaps.emplace_back("Some kernel arguments, or the sizes of their allocations, were not seen.");
+    if (history.gave_up() || is_full_)
+      races.gaps.emplace_back("There are too many unordered pairs to check them all; counts are lower bounds.");
+  }
+
+ private:
+  static constexpr std::size_t max_races = 100000;
+
+  struct Conflict {
+    Index first;
+    Index space;
+    bool is_uncertain;
+    Hazard hazard;
+    Footprint footprint;
+
+    auto key() const { return std::tuple(first, space, is_uncertain, hazard); }
+  };
+
+  struct Space {
+    AccessHistory::Shelf reads, writes;
+    std::vector<std::pair<Index, Footprint>> mapped;
+    bool is_written = false;
+  };
+
+  /// The common case of one in-order queue, where only a map can go wrong.
+  bool is_one_chain() const {
+    const Dag& dag = data_.order.dag;
+    for (Vertex vertex = 1; vertex < dag.size(); ++vertex) {
+      if (dag.links_to(vertex).empty() || dag.links_to(vertex).end()[-1].from != vertex - 1) return false;
+    }
+    return std::none_of(data_.nodes.begin(), data_.nodes.end(),
+                        [](const Node& node) { return is_map(node.data().described().op()); });
+  }
+
+  void search(Footprints& footprints, AccessHistory& history) {
+    std::vector<Space> spaces;
+    for (Index node = 0; node < data_.nodes.size(); ++node) {
+      for (const Footprint& footprint : footprints.of(node)) {
+        if (footprint.space >= spaces.size()) spaces.resize(std::size_t{footprint.space} + 1);
+        if (writes(footprint.access)) spaces[footprint.space].is_written = true;
+      }
+    }
+    std::vector<Footprint> own;
+    for (Index node = 0; node < data_.nodes.size(); ++node) {
+      own = footprints.of(node);
+      conflicts_.clear();
+      for (const Footprint& footprint : own) {
+        if (spaces[footprint.space].is_written) check(node, footprint, spaces[footprint.space], footprints, history);
+      }
+      if (!conflicts_.empty()) count_conflicts(node);
+      for (Index slot = 0; slot < own.size(); ++slot) {
+        Space& space = spaces[own[slot].space];
+        if (!space.is_written) continue;
+        AccessHistory::add(writes(own[slot].access) ? space.writes : space.reads,
+                           {own[slot].extent.start, own[slot].extent.end(), node, slot});
+        if (is_map(data_.nodes[node].data().described().op())) space.mapped.emplace_back(node, own[slot]);
+      }
+    }
+  }
+
+  void check(Index node, const Footprint& later, Space& space, Footprints& footprints, AccessHistory& history) {
+    const auto note = [&](Index first, const Footprint& earlier, Hazard hazard) {
+      if (!earlier.extent.overlaps(later.extent)) return;
+      conflicts_.push_back({first, later.space, !earlier.is_exact || !later.is_exact, hazard, later});
+    };
+    const auto unordered = [&](const AccessHistory::Entry& entry) {
+      history.spend(16);
+      const Footprint& earlier = footprints.of(entry.id)[entry.slot];
+      note(entry.id, earlier,
+           !writes(later.access)    ? Hazard::read_after_write
+           : writes(earlier.access) ? Hazard::write_after_write
+                                    : Hazard::write_after_read);
+    };
+    history.find_unordered(space.writes, node, later.extent.start, later.extent.end(), unordered);
+    if (writes(later.access))
+      history.find_unordered(space.reads, node, later.extent.start, later.extent.end(), unordered);
+
+    if (space.mapped.empty() || later.kind == FieldKind::host) return;
+    const Index ended = footprints.map_of(node);
+    for (auto map = space.mapped.end(); map != space.mapped.begin() && history.spend(1);) {
+      const auto& [first, earlier] = *--map;
+      if (first == ended) {
+        map = space.mapped.erase(map);
+      } else if (ended == no_index && (writes(earlier.access) || writes(later.access)) &&
+                 history.is_ordered(first, node)) {
+        note(first, earlier, Hazard::while_mapped);
+      }
+    }
+  }
+
+  /// Pairs from the same two lines of source are one race. Without lines, the memory must be the same too.
+  void count_conflicts(Index second) {
+    std::sort(conflicts_.begin(), conflicts_.end(),
+              [](const Conflict& a, const Conflict& b) { return a.key() < b.key(); });
+    is_racing.resize(data_.nodes.size());
+    const Conflict* previous = nullptr;
+    for (const Conflict& conflict : conflicts_) {
+      if (std::exchange(previous, &conflict) != nullptr && (&conflict)[-1].first == conflict.first &&
+          (&conflict)[-1].space == conflict.space)
+        continue;
+      is_racing[conflict.first] = is_racing[second] = true;
+      const bool has_lines =
+          data_.nodes[conflict.first].site().file != nullptr && data_.nodes[second].site().file != nullptr;
+      const Key key{kinds_.of(conflict.first), kinds_.of(second), has_lines ? no_index : conflict.space,
+                    conflict.hazard, conflict.is_uncertain};
+      auto known = by_key_.find(key);
+      if (known == by_key_.end()) {
+        if (races.size() == max_races) {
+          is_full_ = true;
+          continue;
+        }
+        known = by_key_.emplace(key, races.size()).first;
+        races.push_back({conflict.first, second, !conflict.is_uncertain, conflict.hazard, {}, 0, {}});
+        memories_.emplace_back();
+      }
+      ++races[known->second].count;
+      std::vector<std::string>& memories = memories_[known->second];
+      if (memories.size() > 3) continue;
+      const std::string& name = names_.of(conflict.footprint.kind, conflict.footprint.subject);
+      if (std::find(memories.begin(), memories.end(), name) == memories.end()) memories.push_back(name);
+    }
+  }
+
+  void finish(Race& race, const std::vector<std::string>& memories) {
+    for (std::size_t at = 0; at < memories.size(); ++at)
+      (race.memory += at == 0 ? "" : ", ") += at < 3 ? memories[at] : "...";
+    const Node& first = data_.nodes[race.first];
+    const Node& second = data_.nodes[race.second];
+    const bool first_reads = race.hazard == Hazard::write_after_read;
+    const bool second_reads = race.hazard == Hazard::read_after_write;
+    const auto verb = [](const Node& node, bool only_reads) {
+      return node.data().launch != nullptr ? (only_reads ? " may read " : " may write ")
+             : only_reads                  ? " reads "
+                                           : " writes ";
+    };
+    if (race.hazard == Hazard::while_mapped) {
+      race.text = command_text(data_, second) + " uses " + race.memory + " while " + command_text(data_, first) +
+                  " has it mapped. Unmap it first.";
+      return;
+    }
+    race.text = command_text(data_, second) + verb(second, second_reads) + race.memory + ", which " +
+                command_text(data_, first) + verb(first, first_reads) + "with nothing to order them. ";
+    if (first.data().replay != nullptr && first.data().replay == second.data().replay) {
+      race.text += "Make the later one wait for the sync point of " + first.name() + '.';
+    } else {
+      race.text += "Put the event of " + (first.is_replayed() ? "the earlier replay" : first.name()) +
+                   " in the wait list of " + (second.is_replayed() ? "the later replay" : "this " + second.name()) +
+                   '.';
+    }
+  }
+
+  using Key = std::tuple<Index, Index, Index, Hazard, bool>;
+
+  const SnapshotData& data_;
+  MemoryNames names_;
+  CommandKinds kinds_;
+  std::vector<Conflict> conflicts_;
+  std::map<Key, std::size_t> by_key_;
+  std::vector<std::vector<std::string>> memories_;
+  bool is_full_ = false;
+};
+
+}  // namespace detail
+
+/// Certain races come first, and then in the order they happened.
+inline Races find_races(const Snapshot& snapshot) { return std::move(detail::RaceFinder(snapshot.data()).races); }
+
+CLVIZ_END_NAMESPACE
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+
+using Duration = std::chrono::nanoseconds;
+
+/// Where the time went. A time that was not measured, or that the driver does not give, is absent rather than zero.
+struct Timing {
+  /// In nanoseconds since the first submission, on the host's clock.
+  struct Interval {
+    Duration start, end;
+
+    Duration length() const { return end - start; }
+  };
+
+  /// A device had nothing to do until node `before` started.
+  struct Gap {
+    std::size_t before;
+    Duration length;
+  };
+
+  /// By node. A replay is measured as a whole, under its first node.
+  std::vector<std::optional<Interval>> on_device, on_host;
+  std::optional<Duration> elapsed;     ///< From the first submission to the last thing measured.
+  std::optional<Duration> submitting;  ///< In enqueue calls that do not block.
+  std::optional<Duration> waiting;     ///< In host waits and blocking calls.
+  std::optional<Duration> busy;        ///< While a device ran some command, summed over the devices.
+  /// The chain of dependencies with the most device time, and that time.
+  std::vector<std::size_t> critical_path;
+  std::optional<Duration> critical_time;
+  std::vector<Gap> idle_gaps;  ///< The longest first.
+};
+
+namespace detail {
+
+/// The host's clock at the first submission, or zero if nothing was measured.
+inline std::int64_t time_origin(const SnapshotData& data) {
+  std::int64_t origin = 0;
+  for (const Measured& times : data.node_times) {
+    if (times.host_start != 0 && (origin == 0 || times.host_start < origin)) origin = times.host_start;
+  }
+  return origin;
+}
+
+/// The wait that a blocking command made, by node, or `no_index`.
+inline Index own_wait(const SnapshotData& data, const Node& node) {
+  const Index wait = data.order.completed_by[node.data().vertex];
+  return wait != no_index && data.waits[wait].described().op() == node.data().described().op() &&
+                 data.waits[wait].nodes_before > 0 && &data.nodes[data.waits[wait].nodes_before - 1] == &node
+             ? wait
+             : no_index;
+}
+
+/// A command is queued during its enqueue call, so no device's clock can be further behind the host's than this.
+inline std::unordered_map<const void*, std::int64_t> clock_offsets(const SnapshotData& data) {
+  std::unordered_map<const void*, std::int64_t> offsets;
+  for (std::size_t node = 0; node < data.node_times.size(); ++node) {
+    const Measured& times = data.node_times[node];
+    if (!times.has_device_times()) continue;
+    const std::int64_t offset =
+        times.host_start - static_cast<std::int64_t>(times.queued != 0 ? times.queued : times.start);
+    std::int64_t& best = offsets.try_emplace(data.devices[data.nodes[node].queue()], offset).first->second;
+    best = std::max(best, offset);
+  }
+  return offsets;
+}
+
+inline void find_critical_path(const SnapshotData& data, Timing& timing) {
+  const Dag& dag = data.order.dag;
+  std::vector<Duration> total(dag.size());
+  std::vector<Vertex> previous(dag.size(), no_index);
+  Vertex last = 0;
+  for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
+    for (const Link& link : dag.links_to(vertex)) {
+      if (total[link.from] >= total[vertex]) total[vertex] = total[previous[vertex] = link.from];
+    }
+    if (!dag.is_junction(vertex) && timing.on_device[dag.node(vertex)])
+      total[vertex] += timing.on_device[dag.node(vertex)]->length();
+    if (total[vertex] >= total[last]) last = vertex;
+  }
+  timing.critical_time = total[last];
+  for (; last != no_index; last = previous[last]) {
+    if (!dag.is_junction(last)) timing.critical_path.push_back(dag.node(last));
+  }
+  std::reverse(timing.critical_path.begin(), timing.critical_path.end());
+}
+
+/// The nodes that have device times, as they started.
+inline std::vector<Index> by_start(const std::vector<std::optional<Timing::Interval>>& intervals) {
+  std::vector<Index> nodes;
+  for (Index node = 0; node < intervals.size(); ++node) {
+    if (intervals[node]) nodes.push_back(node);
+  }
+  std::stable_sort(nodes.begin(), nodes.end(),
+                   [&](Index a, Index b) { return intervals[a]->start < intervals[b]->start; });
+  return nodes;
+}
+
+inline void find_idle_gaps(const SnapshotData& data, Timing& timing) {
+  std::unordered_map<const void*, Duration> busy_until;
+  timing.busy = Duration::zero();
+  for (const Index node : by_start(timing.on_device)) {
+    const Timing::Interval& run = *timing.on_device[node];
+    Duration& until = busy_until.try_emplace(data.devices[data.nodes[node].queue()], run.start).first->second;
+    if (run.start > until) timing.idle_gaps.push_back({node, run.start - until});
+    *timing.busy += std::max(run.end, until) - std::max(run.start, until);
+    until = std::max(until, run.end);
+  }
+  std::stable_sort(timing.idle_gaps.begin(), timing.idle_gaps.end(),
+                   [](const auto& a, const auto& b) { return a.length > b.length; });
+}
+
+inline Timing analyze_time(const SnapshotData& data) {
+  Timing timing;
+  const std::int64_t origin = time_origin(data);
+  if (origin == 0) return timing;
+  timing.on_device.resize(data.nodes.size());
+  timing.on_host.resize(data.nodes.size());
+  timing.elapsed = timing.submitting = timing.waiting = Duration::zero();
+  const auto place = [&](std::int64_t start, std::int64_t end) {
+    timing.elapsed = std::max(*timing.elapsed, Duration(end - origin));
+    return Timing::Interval{Duration(start - origin), Duration(end - origin)};
+  };
+  const auto offsets = clock_offsets(data);
+  for (std::size_t node = 0; node < data.nodes.size(); ++node) {
+    const Measured& times = data.node_times[node];
+    if (times.host_start == 0) continue;
+    timing.on_host[node] = place(times.host_start, times.host_end);
+    *(own_wait(data, data.nodes[node]) != no_index ? timing.waiting : timing.submitting) +=
+        timing.on_host[node]->length();
+    // A marker does no work, and some drivers count its waiting as running.
+    if (!times.has_device_times() ||
+        (is_marker_or_barrier(data.nodes[node].data().described().op()) && !data.nodes[node].is_replayed()))
+      continue;
+    const std::int64_t offset = offsets.at(data.devices[data.nodes[node].queue()]);
+    timing.on_device[node] =
+        place(static_cast<std::int64_t>(times.start) + offset, static_cast<std::int64_t>(times.end) + offset);
+  }
+  for (const Measured& times : data.wait_times) {
+    if (times.host_start != 0) *timing.waiting += place(times.host_start, times.host_end).length();
+  }
+  if (offsets.empty()) return timing;
+  find_critical_path(data, timing);
+  find_idle_gaps(data, timing);
+  return timing;
+}
+
+}  // namespace detail
+
+/// Everything is absent or empty unless the graph was made with `GraphOptions::timing`.
+inline Timing analyze_time(const Snapshot& snapshot) { return detail::analyze_time(snapshot.data()); }
+
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+
+struct DotOptions {
+  bool reduce = true;      ///< Leave out edges that others imply.
+  bool fold = true;        ///< Above a screenful, draw repeated work once, and summarise what is still too large.
+  bool color = true;       ///< Tell queues apart by colour rather than by name.
+  bool verbose = false;    ///< Put the details in the boxes rather than in tooltips.
+  bool races = true;       ///< Look for races and draw them in red.
+  bool data_flow = false;  ///< Draw which command feeds which, through which memory, instead of what orders them.
+};
+
+namespace detail {
+
+class Picture {
+ public:
+  static constexpr std::size_t screenful = 50;
+  static constexpr std::size_t max_named_races = 8;
+  /// Graphviz takes seconds beyond these.
+  static constexpr std::size_t max_boxes = 400, max_arrows = 1000;
+  static constexpr std::size_t max_summary_boxes = 60, max_summary_arrows = 150;
+
+  /// What a box stands for, where that is more than its own node.
+  struct Box {
+    std::size_t count = 0;
+    bool varies = false;  ///< Its commands use different memory objects.
+    bool is_racing = false;
+    bool is_critical = false;
+    std::optional<Duration> time;
+  };
+
+  struct Arrow {
+    Index from, to;  ///< Nodes that have a box.
+    EdgeKind kind;
+    Index iterations;  ///< How much later in a loop the head is.
+    std::string memory;
+
+    auto key() const { return std::tie(to, from, kind, iterations, memory); }
+    bool operator<(const Arrow& other) const { return key() < other.key(); }
+  };
+
+  enum class Summary { none, by_name, by_queue };
+
+  std::optional<Folding> folding;
+  Summary summary = Summary::none;
+  std::vector<Index> shown;  ///< The nodes that have a box, unless all do.
+  std::unordered_map<Index, Box> boxes;
+  std::map<Arrow, std::size_t> arrows;  ///< With how many edges each stands for. Unused if `draws_dag()`.
+  std::vector<std::string> notes;
+  Races races;
+  std::vector<bool> is_racing, is_critical;  ///< By node, or empty.
+  Timing timing;
+
+  Picture(const SnapshotData& data, const DotOptions& options)
+      : notes(data.gaps), timing(analyze_time(data)), data_(data), options_(options) {
+    if (options.races) add_races();
+    add_times();
+    if (!options.data_flow) simplify_order();
+    if (options.fold && data.nodes.size() > screenful) {
+      condense();
+    } else if (options.data_flow) {
+      add_arrows();
+    }
+  }
+
+  bool is_condensed() const { return !shown_for_.empty(); }
+  bool draws_dag() const { return !is_condensed() && !options_.data_flow; }
+  const Dag& dag() const { return simplified_ ? *simplified_ : data_.order.dag; }
+  Index box_of(Index node) const { return is_condensed() ? shown_for_[node] : node; }
+
+  Box box(Index node) const {
+    if (is_condensed()) return boxes.at(node);
+    Box own;
+    count(own, node, node);
+    return own;
+  }
+
+ private:
+  void add_races() {
+    RaceFinder finder(data_);
+    races = std::move(finder.races);
+    is_racing = std::move(finder.is_racing);
+    notes = races.gaps;
+    for (std::size_t at = 0; at < std::min(races.size(), max_named_races); ++at) {
+      const Race& race = races[at];
+      notes.push_back("Race " + std::to_string(at + 1) + (race.certain ? ": " : " (possible): ") +
+                      data_.nodes[race.first].name() + " and " + data_.nodes[race.second].name() + " on " +
+                      race.memory);
+    }
+    if (races.size() > max_named_races)
+      notes.push_back("find_races has " + std::to_string(races.size() - max_named_races) + " more.");
+  }
+
+  void add_times() {
+    if (timing.elapsed && !timing.busy) notes.emplace_back("Device times are unavailable.");
+    if (!timing.busy) return;
+    notes.emplace_back("Heat is device time; thick borders are the critical path.");
+    is_critical.resize(data_.nodes.size());
+    for (const std::size_t node : timing.critical_path) is_critical[node] = true;
+  }
+
+  void simplify_order() {
+    if (dag().has_junctions()) simplified_ = dissolve_junctions(dag(), 16);
+    bool has_join = false;
+    for (Vertex vertex = 0; options_.reduce && vertex < dag().size() && !has_join; ++vertex)
+      has_join = dag().links_to(vertex).size() > 1;
+    if (!has_join) return;
+    Reduced reduced = reduce(dag());
+    simplified_ = std::move(reduced.dag);
+    if (reduced.undecided != 0)
+      notes.push_back(std::to_string(reduced.undecided) +
+                      " edges were too costly to check and may be implied by others.");
+  }
+
+  void condense() {
+    if (try_folding(true)) return;
+    if (try_folding(false)) {
+      notes.emplace_back("Repeats were folded although their sizes differ.");
+      return;
+    }
+    folding.reset();
+    std::map<std::pair<Index, std::string_view>, Index> first_of_kind;
+    for (const Summary level : {Summary::by_name, Summary::by_queue}) {
+      summary = level;
+      first_of_kind.clear();
+      const bool fits = show(
+          [&](Index node) {
+            const Index queue = data_.nodes[node].data().queue;
+            const std::pair key(queue, level == Summary::by_name ? std::string_view(data_.nodes[node].name()) : "");
+            const bool is_rest = level == Summary::by_queue && first_of_kind.size() == max_summary_boxes &&
+                                 first_of_kind.count(key) == 0;
+            return is_rest ? shown.back() : first_of_kind.try_emplace(key, node).first->second;
+          },
+          max_summary_boxes);
+      if (fits) break;
+    }
+    add_arrows();
+    notes.push_back(
+        "Too large to draw, so summarised: a box is all the " +
+        std::string(summary == Summary::by_name ? "commands of one name on a queue." : "commands of a queue.") +
+        (data_.queues.size() > max_summary_boxes ? " The last has all further queues." : "") +
+        " Turn off DotOptions::fold for every node.");
+    keep_heaviest_arrows();
+  }
+
+  bool try_folding(bool compares_sizes) {
+    folding.emplace(data_, compares_sizes);
+    return show([&](Index node) { return folding->node_shown_for(node); }, max_boxes) && add_arrows(max_arrows);
+  }
+
+  template <class Choose>
+  bool show(Choose choose, std::size_t limit) {
+    shown.clear();
+    boxes.clear();
+    shown_for_.resize(data_.nodes.size());
+    for (Index node = 0; node < data_.nodes.size(); ++node) {
+      const Index chosen = shown_for_[node] = choose(node);
+      if (chosen == node) shown.push_back(node);
+      if (shown.size() > limit) return false;
+      count(boxes[chosen], chosen, node);
+    }
+    if (folding)
+      std::sort(shown.begin(), shown.end(),
+                [&](Index a, Index b) { return folding->positions[a] < folding->positions[b]; });
+    return true;
+  }
+
+  Word objects_of(Index node) const {
+    Word hash = 0;
+    data_.nodes[node].data().described().for_each_field([&](const Field& field) {
+      if (field.kind == FieldKind::object || field.kind == FieldKind::shared) hash = mix(hash, field.address());
+    });
+    return hash;
+  }
+
+  void count(Box& box, Index chosen, Index node) const {
+    ++box.count;
+    box.varies = box.varies || (chosen != node && data_.nodes[node].data().launch == nullptr &&
+                                objects_of(chosen) != objects_of(node));
+    box.is_racing = box.is_racing || (!is_racing.empty() && is_racing[node]);
+    if (!timing.busy) return;
+    box.is_critical = box.is_critical || is_critical[node];
+    if (timing.on_device[node] && !data_.nodes[node].is_replayed())
+      box.time = box.time.value_or(Duration()) + timing.on_device[node]->length();
+  }
+
+  bool add_arrows(std::size_t limit = ~std::size_t{0}) {
+    arrows.clear();
+    const auto add = [&](Index from, Index to, EdgeKind kind, const std::string& memory) {
+      if (arrows.size() > limit) return;
+      const Index apart = folding ? folding->iterations_apart(from, to) : 0;
+      ++arrows[{box_of(from), box_of(to), kind, apart > 3 ? no_index : apart, memory}];
+    };
+    if (options_.data_flow) {
+      MemoryNames names(data_);
+      DataFlow::for_each(data_, [&](const Dependency& flow) {
+        if (flow.from == no_index && flow.carries_data && !std::exchange(flow_is_cut_, true))
+          notes.emplace_back("Where more than 32 commands feed one, the rest are left out.");
+        if (flow.from != no_index && flow.carries_data)
+          add(flow.from, flow.to, EdgeKind::queue_order, names.of(flow.memory.kind, flow.memory.subject));
+      });
+      return arrows.size() <= limit;
+    }
+    // A junction has no place in a loop, so it becomes arrows from one node for each box that feeds it.
+    std::unordered_map<Vertex, std::vector<Index>> feeders;
+    std::vector<Index> sources;
+    for (Vertex vertex = 0; vertex < dag().size(); ++vertex) {
+      for (const Link& link : dag().links_to(vertex)) {
+        sources.assign(1, dag().node(link.from));
+        if (dag().is_junction(link.from)) sources = feeders[link.from];
+        for (const Index source : sources)
+          dag().is_junction(vertex) ? feed(feeders[vertex], source) : add(source, dag().node(vertex), link.kind, {});
+      }
+    }
+    return arrows.size() <= limit;
+  }
+
+  void feed(std::vector<Index>& feeders, Index source) const {
+    const auto same =
+        std::find_if(feeders.begin(), feeders.end(), [&](Index other) { return box_of(other) == box_of(source); });
+    same != feeders.end() ? static_cast<void>(*same = source) : feeders.push_back(source);
+  }
+
+  void keep_heaviest_arrows() {
+    if (arrows.size() <= max_summary_arrows) return;
+    std::vector<std::pair<Arrow, std::size_t>> all(arrows.begin(), arrows.end());
+    std::stable_sort(all.begin(), all.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
+    notes.push_back("The " + std::to_string(all.size() - max_summary_arrows) + " rarest arrows are left out.");
+    arrows = {all.begin(), all.begin() + max_summary_arrows};
+  }
+
+  const SnapshotData& data_;
+  DotOptions options_;
+  std::optional<Dag> simplified_;
+  std::vector<Index> shown_for_;
+  bool flow_is_cut_ = false;
+};
+
+}  // namespace detail
+
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class DotClusters {
+ public:
+  DotClusters(const SnapshotData& data, const Picture& picture, bool verbose, Sink& out)
+      : data_(data), picture_(picture), verbose_(verbose), out_(out) {
+    if (!picture.folding) return;
+    for (const Loop& loop : picture.folding->loops)
+      depths_.push_back(std::max(shared_depth(loop), loop.parent != no_index ? depths_[loop.parent] : 0));
+  }
+
+  /// Closes and opens frames until they are those of `node`.
+  CLVIZ_ALWAYS_INLINE void enter(Index node) {
+    const Setting setting = setting_of(node);
+    if (picture_.folding || setting != setting_) change_to(node);
+    setting_ = setting;
+  }
+
+  void close() { switch_to({}); }
+
+ private:
+  struct Frame {
+    enum class Kind { wait, scope, replay, loop } kind;
+    const void* subject;
+
+    bool operator==(const Frame& other) const { return subject == other.subject; }
+  };
+  using Frames = std::vector<Frame>;
+  using Setting = std::tuple<Index, const ReplayData*, const ScopeInfo*>;
+
+  Setting setting_of(Index index) const {
+    const NodeData& node = data_.nodes[index].data();
+    return {data_.order.awaited_by[node.vertex], node.replay, node.described().scope()};
+  }
+
+  static void add_scopes(Frames& frames, const ScopeInfo* scope) {
+    const std::size_t outer = frames.size();
+    for (; scope != nullptr; scope = scope->parent.get()) frames.push_back({Frame::Kind::scope, scope});
+    std::reverse(frames.begin() + static_cast<std::ptrdiff_t>(outer), frames.end());
+  }
+
+  /// A replay lies within the scopes of its call, and holds the scopes of its commands.
+  void list_frames(Index node, Frames& frames) const {
+    const auto [wait, replay, scope] = setting_of(node);
+    frames.clear();
+    if (wait != no_index) frames.push_back({Frame::Kind::wait, &data_.waits[wait]});
+    if (replay != nullptr) {
+      add_scopes(frames, replay->call.scope());
+      frames.push_back({Frame::Kind::replay, replay});
+    }
+    add_scopes(frames, scope);
+  }
+
+  /// How many frames hold all iterations of a loop.
+  std::size_t shared_depth(const Loop& loop) const {
+    Frames shared, own;
+    Index previous = no_index;
+    for (Index position = loop.start; position < loop.end() && (previous == no_index || !shared.empty()); ++position) {
+      if (!picture_.folding->is_node(position)) continue;
+      const Index node = picture_.folding->steps[position];
+      if (previous != no_index && setting_of(node) == setting_of(previous)) continue;
+      list_frames(node, previous == no_index ? shared : own);
+      if (previous != no_index)
+        shared.erase(std::mismatch(shared.begin(), shared.end(), own.begin(), own.end()).first, shared.end());
+      previous = node;
+    }
+    return shared.size();
+  }
+
+  void change_to(Index node) {
+    list_frames(node, wanted_);
+    if (const auto& folding = picture_.folding) {
+      for (Index loop = folding->innermost[folding->positions[node]]; loop != no_index;
+           loop = folding->loops[loop].parent) {
+        wanted_.insert(wanted_.begin() + static_cast<std::ptrdiff_t>(depths_[loop]),
+                       {Frame::Kind::loop, &folding->loops[loop]});
+      }
+    }
+    switch_to(wanted_);
+  }
+
+  void switch_to(const Frames& wanted) {
+    const auto [stale, fresh] = std::mismatch(open_.begin(), open_.end(), wanted.begin(), wanted.end());
+    for (auto frame = stale; frame != open_.end(); ++frame) out_ << "  }\n";
+    for (auto frame = fresh; frame != wanted.end(); ++frame) {
+      static constexpr std::array<const char*, 4> prefixes{"", "scope_", "replay_", "loop_"};
+      const auto kind = static_cast<std::size_t>(frame->kind);
+      out_ << "  subgraph cluster_" << prefixes[kind] << counts_[kind]++ << " {\n    " << attributes_of(*frame)
+           << "; labeljust=l;\n";
+    }
+    open_ = wanted;
+  }
+
+  const std::string& attributes_of(const Frame& frame) {
+    const auto* wait = static_cast<const WaitData*>(frame.subject);
+    const void* key = frame.kind == Frame::Kind::wait ? wait->description : frame.subject;
+    if (texts_.size() > 4096) texts_.clear();
+    std::string& text = texts_[key];
+    if (!text.empty()) return text;
+    const auto make = [&](const std::string& label, const std::string& tooltip,
+                          const char* style) -> const std::string& {
+      return text = fmt::format("label={}; tooltip={}; {}", dot_string(label),
+                                dot_string(tooltip.empty() ? label : tooltip, true), style);
+    };
+    switch (frame.kind) {
+      case Frame::Kind::wait: {
+        const std::string site = site_text(wait->described().site());
+        return make(wait_text(*wait) + (verbose_ && !site.empty() ? " " + site : ""), site,
+                    "style=solid; color=gray50; penwidth=1");
+      }
+      case Frame::Kind::scope:
+        return make(static_cast<const ScopeInfo*>(frame.subject)->name, "",
+                    R"(style="rounded,dashed"; color=gray60; penwidth=1)");
+      case Frame::Kind::replay: {
+        const auto& replay = *static_cast<const ReplayData*>(frame.subject);
+        const auto& time = picture_.timing.busy ? picture_.timing.on_device[replay.first_node] : std::nullopt;
+        return make("command buffer" + (time ? ", " + duration_text(time->length()) : ""),
+                    site_text(replay.call.site()), "style=rounded; color=gray40; penwidth=2");
+      }
+      default:
+        return make("x" + std::to_string(static_cast<const Loop*>(frame.subject)->count),
+                    "details are those of the first iteration", "style=solid; color=black; penwidth=2");
+    }
+  }
+
+  const SnapshotData& data_;
+  const Picture& picture_;
+  bool verbose_;
+  Sink& out_;
+  std::vector<std::size_t> depths_;  ///< By loop.
+  Frames open_, wanted_;
+  Setting setting_{no_index, nullptr, nullptr};
+  std::array<std::size_t, 4> counts_{};
+  std::unordered_map<const void*, std::string> texts_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
 
 namespace detail {
 
 class DotWriter {
  public:
   DotWriter(const SnapshotData& data, const DotOptions& options, Sink& out)
-      : data_(data), options_(options), out_(out), labels_(data), notes_(data.gaps) {}
+      : data_(data), options_(options), out_(out), picture_(data, options), labels_(data) {}
 
   void print() {
     print_dot_opening(out_);
     print_nodes();
-    print_edges();
-    print_dot_closing(out_, data_.queues, options_.color, edge_kinds_, notes_);
+    picture_.draws_dag() ? print_dag(picture_.dag()) : print_arrows();
+
+    print_dot_closing(out_, data_.queues, options_.color, !picture_.timing.busy, edge_kinds_, picture_.notes);
   }
 
  private:
-  Index wait_of(const Node& node) const { return data_.order.awaited_by[node.data().vertex]; }
-
-  void print_nodes() {
+  std::vector<Index> all_by_cluster() const {
     std::vector<Index> order = large_vector<Index>(data_.nodes.size());
     std::iota(order.begin(), order.end(), Index{0});
     // Grouping by thread keeps another thread's commands from splitting a scope.
-    const auto by_cluster = [&](Index a, Index b) {
-      const Node& first = data_.nodes[a];
-      const Node& second = data_.nodes[b];
-      return std::pair(wait_of(first), first.data().thread) < std::pair(wait_of(second), second.data().thread);
+    const auto key = [&](Index node) {
+      return std::pair(data_.order.awaited_by[data_.nodes[node].data().vertex], data_.nodes[node].data().thread);
     };
-    if (!std::is_sorted(order.begin(), order.end(), by_cluster))
-      std::stable_sort(order.begin(), order.end(), by_cluster);
+    const auto before = [&](Index a, Index b) { return key(a) < key(b); };
+    if (!std::is_sorted(order.begin(), order.end(), before)) std::stable_sort(order.begin(), order.end(), before);
+    return order;
+  }
 
-    Index wait = no_index;
+  void print_nodes() {
+    const std::vector<Index> order = picture_.is_condensed() ? picture_.shown : all_by_cluster();
+    const bool is_plain = !picture_.is_condensed() && picture_.is_racing.empty() && !picture_.timing.busy;
+    for (std::size_t at = 0; picture_.timing.busy && at < order.size(); ++at)
+      hottest_ = std::max(hottest_, picture_.box(order[at]).time.value_or(Duration()));
+    DotClusters clusters(data_, picture_, options_.verbose, out_);
     for (const Index index : order) {
+      if (picture_.summary == Picture::Summary::none) clusters.enter(index);
       const Node& node = data_.nodes[index];
-      if (wait_of(node) != wait) {
-        enter(nullptr, nullptr);
-        if (wait != no_index) out_ << "  }\n";
-        wait = wait_of(node);
-        if (wait != no_index) open_wait(wait);
-      }
-      enter(node.data().replay, node.data().described().scope());
-      out_ << "    node_" << index << attributes_of(node);
+      if (!is_plain) make_attributes(text_, node, picture_.box(index));
+      out_ << "    node_" << index << (is_plain ? plain_attributes(node) : text_);
     }
-    enter(nullptr, nullptr);
-    if (wait != no_index) out_ << "  }\n";
-  }
-
-  /// A replay's cluster lies within the scopes of the call, and holds the scopes of its commands.
-  void enter(const ReplayData* replay, const ScopeInfo* scope) {
-    if (replay != replay_ && replay_ != nullptr) {
-      enter_scope(nullptr);
-      out_ << "    }\n";
-      scope_ = replay_->call.scope();
-    }
-    if (replay != replay_ && replay != nullptr) {
-      enter_scope(replay->call.scope());
-      out_ << "    subgraph cluster_replay_" << scope_clusters_++ << " {\n    label=\"command buffer\"; tooltip="
-           << dot_string("clEnqueueCommandBufferKHR " + site_text(replay->call.site()), true)
-           << "; labeljust=l; style=\"rounded,bold\"; color=gray40;\n";
-      scope_ = nullptr;
-    }
-    replay_ = replay;
-    enter_scope(scope);
-  }
-
-  void open_wait(Index wait) {
-    const WaitData& data = data_.waits[wait];
-    const std::string& attributes = cached(data.description, nullptr, 0, [&](std::string& text) {
-      const std::string site = site_text(data.described().site());
-      const std::string label = wait_text(data) + (options_.verbose && !site.empty() ? " " + site : "");
-      text = fmt::format(" {{\n    label={}; tooltip={}; labeljust=l; style=solid; color=gray50;\n", dot_string(label),
-                         dot_string(site.empty() ? label : site, true));
-    });
-    out_ << "  subgraph cluster_" << clusters_++ << attributes;
-  }
-
-  /// Closes and opens the clusters between the current scope and `scope`.
-  void enter_scope(const ScopeInfo* scope) {
-    if (scope == scope_) return;
-    const auto depth = [](const ScopeInfo* one) { return one != nullptr ? one->depth : 0; };
-    std::vector<const ScopeInfo*> opening;
-    for (const ScopeInfo* target = scope; target != scope_;) {
-      if (depth(scope_) >= depth(target)) {
-        out_ << "    }\n";
-        scope_ = scope_->parent.get();
-      } else {
-        opening.push_back(std::exchange(target, target->parent.get()));
-      }
-    }
-    for (auto one = opening.rbegin(); one != opening.rend(); ++one) {
-      const std::string& attributes = cached(*one, nullptr, 0, [&](std::string& text) {
-        text = fmt::format(" {{\n    label={}; tooltip={}; labeljust=l; style=\"rounded,dashed\"; color=gray60;\n",
-                           dot_string((*one)->name), dot_string((*one)->name, true));
-      });
-      out_ << "    subgraph cluster_scope_" << scope_clusters_++ << attributes;
-    }
-    scope_ = scope;
+    clusters.close();
   }
 
   /// Descriptions are interned, so equal addresses mean equal text.
-  const std::string& attributes_of(const Node& node) {
+  const std::string& plain_attributes(const Node& node) {
     const NodeData& data = node.data();
-    return cached(data.description, data.launch, Word{data.queue} << 32U | data.thread, [&](std::string& text) {
-      label_.clear();
-      labels_.append_title(label_, node);
-      const bool is_command = data.queue != no_index;
-      if (options_.verbose) {
-        labels_.append_details(label_ += '\n', node);
-      } else if (is_command && !options_.color && data_.queues.size() > 1) {
-        (label_ += '\n') += data_.queues[data.queue].name;
-      }
-      append_dot_string(text = " [label=", label_);
-      if (!options_.verbose) {
-        label_.clear();
-        labels_.append_details(label_, node);
-        append_dot_string(text += ", tooltip=", label_, true);
-      }
-      if (!is_command) text += node.kind() == NodeKind::external ? ", shape=ellipse, style=dashed" : ", shape=ellipse";
-      if (is_command && options_.color) ((text += ", fillcolor=\"") += queue_color(data.queue)) += '"';
-      text += "];\n";
-    });
-  }
-
-  template <class Make>
-  const std::string& cached(const void* first, const void* second, Word third, Make make) {
-    Cached& entry = cache_[(mix(mix(third, to_word(first)), to_word(second)) >> 32U) * cache_.size() >> 32U];
-    if (entry.first != first || entry.second != second || entry.third != third) {
-      make(entry.text);
-      entry.first = first;
-      entry.second = second;
-      entry.third = third;
-    }
+    const std::tuple key(data.description, data.launch, data.queue, data.thread);
+    Cached& entry =
+        cache_[(mix(mix(data.queue, to_word(data.description)), to_word(data.launch)) >> 32U) * cache_.size() >> 32U];
+    if (entry.key != key) make_attributes(entry.text, node, {});
+    entry.key = key;
     return entry.text;
   }
 
-  void print_edges() {
-    std::optional<Dag> simplified;
-    const auto dag = [&]() -> const Dag& { return simplified ? *simplified : data_.order.dag; };
-    if (dag().has_junctions()) simplified = dissolve_junctions(dag(), 16);
-    if (options_.reduce && has_join(dag())) {
-      Reduced reduced = reduce(dag());
-      simplified = std::move(reduced.dag);
-      if (reduced.undecided != 0) {
-        notes_.push_back(
-            fmt::format("{} edges were too costly to check and may be implied by others.", reduced.undecided));
+  /// A race is no dependency, so it is not a line that could be taken for one: both commands carry its number.
+  std::string race_mark(const Node& node) const {
+    std::string mark;
+    const auto box = static_cast<Index>(&node - data_.nodes.data());
+    for (std::size_t at = 0; at < std::min(picture_.races.size(), Picture::max_named_races); ++at) {
+      const Race& race = picture_.races[at];
+      if (picture_.box_of(static_cast<Index>(race.first)) == box ||
+          picture_.box_of(static_cast<Index>(race.second)) == box) {
+        mark += fmt::format("{}{}", mark.empty() ? " " : ", ", at + 1);
       }
     }
-    print_edges(dag());
+    return "race" + mark;
   }
 
-  static bool has_join(const Dag& dag) {
-    for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
-      if (dag.links_to(vertex).size() > 1) return true;
+  void make_label(const Node& node, const Picture::Box& box) {
+    const bool is_command = node.queue() != Node::none;
+    const bool is_summary = picture_.summary != Picture::Summary::none;
+    label_.clear();
+    if (picture_.summary == Picture::Summary::by_queue) {
+      label_ = is_command ? data_.queues[node.queue()].name : "events";
+    } else if (is_summary) {
+      label_ = node.name();
+    } else {
+      labels_.append_title(label_, node);
+      if (box.varies) label_ += " and others";
     }
-    return false;
+    if (is_summary) label_ += fmt::format("\nx{}", box.count);
+    if (box.time) (label_ += '\n') += duration_text(*box.time);
+    if (box.is_racing) label_ += "\n" + race_mark(node);
+    if (options_.verbose && !is_summary) {
+      labels_.append_details(label_ += '\n', node);
+    } else if (is_command && (!options_.color || picture_.timing.busy) && data_.queues.size() > 1 &&
+               picture_.summary != Picture::Summary::by_queue) {
+      (label_ += '\n') += data_.queues[node.queue()].name;
+    }
   }
 
-  void print_edges(const Dag& dag) {
+  void make_attributes(std::string& text, const Node& node, const Picture::Box& box) {
+    make_label(node, box);
+    append_dot_string(text = " [label=", label_);
+    if (!options_.verbose) {
+      label_ = box.count > 1 ? fmt::format("{} commands; the first:\n", box.count) : "";
+      labels_.append_details(label_, node);
+      append_dot_string(text += ", tooltip=", label_, true);
+    }
+    if (node.kind() != NodeKind::command) {
+      text += node.kind() == NodeKind::external ? ", shape=ellipse, style=dashed" : ", shape=ellipse";
+    } else if (options_.color) {
+      const double share = box.time && hottest_.count() > 0
+                               ? static_cast<double>(box.time->count()) / static_cast<double>(hottest_.count())
+                               : 0;
+      ((text += ", fillcolor=\"") += picture_.timing.busy ? heat_color(share) : queue_color(node.queue())) += '"';
+    }
+    if (box.is_racing && options_.color) text += ", color=red, fontcolor=red";
+    if (box.is_racing || box.is_critical) text += ", penwidth=2.5";
+    text += "];\n";
+  }
+
+  void print_dag(const Dag& dag) {
     std::array<std::string, edge_styles.size()> endings;
     for (std::size_t kind = 0; kind < endings.size(); ++kind)
       endings[kind] = edge_ending(static_cast<EdgeKind>(kind), options_.color);
     const auto print_vertex = [&](Vertex vertex) {
-      if (dag.is_junction(vertex)) {
-        out_ << "join_" << vertex;
-      } else {
-        out_ << "node_" << dag.node(vertex);
-      }
+      dag.is_junction(vertex) ? out_ << "join_" << vertex : out_ << "node_" << dag.node(vertex);
     };
     for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
       if (dag.is_junction(vertex) && !dag.links_to(vertex).empty()) {
@@ -4819,25 +7716,36 @@ class DotWriter {
     }
   }
 
+  void print_arrows() {
+    for (const auto& [arrow, count] : picture_.arrows) {
+      std::string label = arrow.memory;
+      const auto add = [&label](const std::string& text) { (label += label.empty() ? "" : ", ") += text; };
+      if (arrow.iterations != 0)
+        add(arrow.iterations == 1          ? "next"
+            : arrow.iterations == no_index ? "later"
+                                           : fmt::format("{} later", arrow.iterations));
+      if (picture_.summary != Picture::Summary::none) add(fmt::format("x{}", count));
+      std::string more = label.empty() ? "" : "label=" + dot_string(" " + label);
+      if (arrow.iterations != 0) more += ", constraint=false";
+      out_ << "  node_" << arrow.from << " -> node_" << arrow.to << edge_ending(arrow.kind, options_.color, more);
+      edge_kinds_[static_cast<std::size_t>(arrow.kind)] = !options_.data_flow;
+    }
+  }
+
   struct Cached {
-    const void* first = nullptr;
-    const void* second = nullptr;
-    Word third = 0;
+    std::tuple<const Word*, const Word*, Index, Index> key;
     std::string text;
   };
 
   const SnapshotData& data_;
   DotOptions options_;
   Sink& out_;
+  Picture picture_;
   Labels labels_;
-  std::vector<std::string> notes_;
   std::array<bool, edge_styles.size()> edge_kinds_{};
   std::vector<Cached> cache_{std::min<std::size_t>(4 * data_.nodes.size() + 1, 16384)};
-  std::string label_;
-  const ReplayData* replay_ = nullptr;
-  const ScopeInfo* scope_ = nullptr;
-  std::size_t clusters_ = 0;
-  std::size_t scope_clusters_ = 0;
+  std::string label_, text_;
+  Duration hottest_{0};
 };
 
 inline Printer dot_printer(const Snapshot& snapshot, const DotOptions& options) {
@@ -5157,8 +8065,8 @@ inline void log_command(QueueState& queue, const QueueState::Turn& turn, const A
   Launch launch;
   std::string name;
   if (is_launch(command.op) && (launch.tracked = the<KernelTable>().current(command.kernel)) == nullptr) {
-    name = name_of(command.kernel);
-    launch = {nullptr, &name, info<cl_uint>(clGetKernelInfo, command.kernel, CL_KERNEL_NUM_ARGS)};
+    launch.name = &(name = name_of(command.kernel));
+    launch.argument_count = info<cl_uint>(clGetKernelInfo, command.kernel, CL_KERNEL_NUM_ARGS);
   }
 
   const std::lock_guard<SpinLock> guard(queue.lock);
@@ -5192,6 +8100,16 @@ CLVIZ_NOINLINE inline cl_int conclude(QueueState& queue, const QueueState::Turn&
   return from_driver(error, name_of(command.op));
 }
 
+/// Gives each timeline its own reference to the command's event.
+inline void time_command(QueueState& queue, const Measured& measured, cl_event event) noexcept {
+  keep_books([&] {
+    for (const auto& timeline : queue.timelines()) {
+      if (event != nullptr) retain_event(event);
+      timeline->add(measured, {event, query_profile, release_event});
+    }
+  });
+}
+
 inline cl_int submit_recorded(QueueState& queue, const AnyCommand& command, const Call& call) {
   const bool blocks = call.blocking != CL_FALSE;
   // While a call blocks, other threads may release its operands.
@@ -5205,10 +8123,19 @@ inline cl_int submit_recorded(QueueState& queue, const AnyCommand& command, cons
   // The caller's event may be part of its own wait list, which is read after the driver has answered.
   cl_event event = nullptr;
   Call own = call;
-  if (call.event != nullptr) own.event = &event;
-  const cl_int error = turn.must_not_block ? enqueue_then_wait(queue, turn, command, own) : command.enqueue(own);
+  const bool is_timed = queue.timed;
+  // This one call must have an event, so it must fail without one.
+  if (call.event != nullptr || (is_timed && command.op != Op::marker_1_1)) own.event = &event;
+  Measured measured{turn.stamp, turn.serial, is_timed ? host_now() : 0};
+  cl_int error = turn.must_not_block ? enqueue_then_wait(queue, turn, command, own) : command.enqueue(own);
+  measured.host_end = is_timed ? host_now() : 0;
   if (blocks) --queue.blocked;
-  return conclude(queue, turn, command, call, observed, event, error);
+  error = conclude(queue, turn, command, call, observed, call.event != nullptr ? event : nullptr, error);
+  if (is_timed && error == CL_SUCCESS) {
+    time_command(queue, measured, event);
+    if (call.event == nullptr && event != nullptr) release_event(event);
+  }
+  return error;
 }
 
 // By value and out of line, so that the short way need not keep its operands in memory.
@@ -5225,7 +8152,9 @@ CLVIZ_NOINLINE inline cl_int submit_in_turn(QueueState& queue, QueueState::Turn 
 /// Most commands are launches that look much like the kernel's last one. Logging such a launch before the driver call
 /// takes the lock once rather than twice, and taking it is a quarter of the whole cost.
 CLVIZ_ALWAYS_INLINE cl_int submit_recorded(QueueState& queue, const NDRange& launch, const Call& call) {
-  const KernelEntry* kernel = call.wait_count == 0 ? the<KernelTable>().current(launch.kernel) : nullptr;
+  const KernelEntry* kernel = call.wait_count == 0 && !queue.timed.load(std::memory_order_relaxed)
+                                  ? the<KernelTable>().current(launch.kernel)
+                                  : nullptr;
   if (kernel == nullptr) return submit_unusual(queue, launch, call);
   ThreadState& thread = this_thread();
   queue.lock.lock();
@@ -5424,60 +8353,6 @@ struct MapBuffer {
   void describe(Description& out) const {
     out.object(buffer, access_of(flags), {offset, size});
     out.will_map(mapped);
-  }
-};
-
-}  // namespace detail
-CLVIZ_END_NAMESPACE
-
-#include <algorithm>
-
-CLVIZ_BEGIN_NAMESPACE
-namespace detail {
-
-/// Bytes in linear memory: equal rows at a pitch, in equal slices at a pitch. Neither rows nor slices overlap.
-struct Extent {
-  Word start = 0;
-  Word row = 0;
-  Word rows = 1;
-  Word slices = 1;
-  Word row_pitch = 0;
-  Word slice_pitch = 0;
-
-  /// A part that is not whole, of memory that starts at `base`.
-  static Extent of(const Part& part, Word base) {
-    if (!part.is_box()) return {base + part.origin(0), part.extent(0)};
-    return {base + part.origin(0) + part.origin(1) * part.row_pitch() + part.origin(2) * part.slice_pitch(),
-            part.extent(0),
-            part.extent(1),
-            part.extent(2),
-            part.row_pitch(),
-            part.slice_pitch()};
-  }
-
-  Word slice_span() const { return (rows - 1) * row_pitch + row; }
-  Word end() const { return start + (slices - 1) * slice_pitch + slice_span(); }
-  bool is_dense() const { return end() - start == row * rows * slices; }
-
-  /// Whether it has a byte in [`low`, `high`).
-  bool meets(Word low, Word high) const {
-    if (low >= high || row == 0 || high <= start || low >= end()) return false;
-    // The first slice, and in it the first row, that ends after `low`.
-    const auto first_ending_after = [low](Word first, Word span, Word pitch) {
-      return low < first + span ? first : first + ((low - first - span) / pitch + 1) * pitch;
-    };
-    return first_ending_after(first_ending_after(start, slice_span(), slice_pitch), row, row_pitch) < high;
-  }
-
-  bool overlaps(const Extent& other) const {
-    if (is_dense()) return other.meets(start, end());
-    if (other.is_dense() || other.rows * other.slices < rows * slices) return other.overlaps(*this);
-    if (other.end() <= start || other.start >= end()) return false;
-    for (Word at = 0; at < rows * slices; ++at) {
-      const Word low = start + at / rows * slice_pitch + at % rows * row_pitch;
-      if (other.meets(low, low + row)) return true;
-    }
-    return false;
   }
 };
 
@@ -6194,11 +9069,8 @@ class Checks {
     constexpr cl_uint non_uniform_support = 0x1065;
     const unsigned version = target_.version();
     if (version < 200 || (version >= 300 && target_.limit<cl_bool>(non_uniform_support) == CL_FALSE)) return false;
-    const auto query = [this](cl_program program, cl_uint name, size_t room, void* value, size_t* size) {
-      return clGetProgramBuildInfo(program, target_.device, name, room, value, size);
-    };
     auto* program = info<cl_program>(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM);
-    const std::string options = text_info(query, program, CL_PROGRAM_BUILD_OPTIONS);
+    const std::string options = build_options(program, target_.device);
     const auto has = [&](const char* option) { return options.find(option) != std::string::npos; };
     // Only source is OpenCL C 1.2 by default.
     return !has("-cl-uniform-work-group-size") && (has("-cl-std=CL2") || has("-cl-std=CL3") || has("-cl-std=CLC++") ||
@@ -6474,7 +9346,7 @@ struct FrozenKernel {
  private:
   cl_int bind(cl_uint index, const Arguments::Slot& slot) const {
     if (slot.kind() == ArgumentKind::unset) return CL_SUCCESS;
-    if (slot.kind() == ArgumentKind::svm || slot.kind() == ArgumentKind::usm) {
+    if (slot.is_pointer()) {
       return pass_pointer_argument(own.get(), index, slot.kind(), from_word<const void>(slot.bits));
     }
     const Word* value = slot.kind() == ArgumentKind::bytes ? arguments.value(index) : nullptr;
@@ -7093,6 +9965,7 @@ class Recording {
     const auto data = std::make_shared<SnapshotData>();
     data->queues = queues_;
     data->threads = 1;
+    data->devices.assign(queues_.size(), target_.device);
     data->order = Ordering(ordering_).finish();
     const Dag& dag = data->order.dag;
     for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
@@ -7394,7 +10267,8 @@ class Update {
   }
 
   void set_svm_argument(std::size_t command, cl_uint index, const void* pointer) {
-    if (Arguments* arguments = arguments_of(command, index)) arguments->set_pointer(index, ArgumentKind::svm, pointer);
+    if (Arguments* arguments = arguments_of(command, index))
+      arguments->set_pointer(index, ArgumentKind::svm, pointer, the<SvmAllocations>().around(pointer));
   }
 
   void set_exec_info(std::size_t command, cl_uint name, std::size_t size, const void* value) {
@@ -7863,6 +10737,8 @@ class SnapshotBuilder {
 
   Snapshot build() && {
     collect();
+    if (store_.timeline != nullptr) times_ = store_.timeline->all();
+    std::sort(times_.begin(), times_.end(), by_stamp);
 
     auto user_event = created_user_events_.begin();
     for (const Entry& entry : entries_) {
@@ -7878,6 +10754,7 @@ class SnapshotBuilder {
       }
     }
     data_->order = std::move(ordering_).finish();
+    if (store_.timeline != nullptr) data_->node_times.resize(data_->nodes.size());
     name_objects(*data_);
     list_gaps();
     return Snapshot(std::move(data_));
@@ -7966,6 +10843,15 @@ class SnapshotBuilder {
                                created_user_events_.end());
   }
 
+  static bool by_stamp(const Measured& a, const Measured& b) {
+    return std::pair(a.stamp, a.queue) < std::pair(b.stamp, b.queue);
+  }
+
+  Measured measured(Stamp stamp, std::uint64_t queue) const {
+    const auto found = std::lower_bound(times_.begin(), times_.end(), Measured{stamp, queue}, by_stamp);
+    return found != times_.end() && found->stamp == stamp && found->queue == queue ? *found : Measured();
+  }
+
   QueueLog& log_of(const Chunk& chunk) {
     if (chunk.queue.get() != recent_queue_ || recent_log_ == nullptr) {
       recent_queue_ = chunk.queue.get();
@@ -8009,6 +10895,7 @@ class SnapshotBuilder {
       std::string name = chunk.queue->name.get();
       data_->queues.push_back(
           {name.empty() ? "q" + std::to_string(log.index) : std::move(name), chunk.queue->in_order});
+      data_->devices.push_back(chunk.queue->device);
       ordering_.add_queue(chunk.queue->in_order, log.most_records);
       reserve_large(log.stamps, log.most_records);
     }
@@ -8019,6 +10906,10 @@ class SnapshotBuilder {
 
     const Ordering::Command command{
         log.index, thread_of(description.first), Described(description).op(), {wait_list_.data(), wait_list_.size()}};
+    if (store_.timeline != nullptr) {
+      data_->node_times.resize(data_->nodes.size());
+      data_->node_times.push_back(measured(record.stamp, chunk.queue->serial));
+    }
     Vertex vertex = no_index;
     if (record.is_replay) {
       vertex = add_replay(Described(description), command);
@@ -8037,7 +10928,7 @@ class SnapshotBuilder {
     const ReplayInfo* commands = nullptr;
     call.for_each_field(
         [&](const Field& field) { commands = static_cast<const ReplayInfo*>(from_word<const Info>(field.address())); });
-    const ReplayData* replay = &data_->replays.emplace_back(ReplayData{call});
+    const ReplayData* replay = &data_->replays.emplace_back(ReplayData{call, count_of(data_->nodes)});
     const Ordering::Replayed placed = ordering_.add_replay(count_of(data_->nodes), command, *commands->dag);
     for (Vertex inner = 0; inner < commands->dag->size(); ++inner) {
       if (commands->dag->is_junction(inner)) continue;
@@ -8126,7 +11017,8 @@ class SnapshotBuilder {
 
     // One call that waits for several events has a record for each.
     if (std::exchange(last_wait_, record.stamp) != record.stamp) {
-      data_->waits.push_back({description.first});
+      data_->waits.push_back({description.first, count_of(data_->nodes), *thread_numbers_[thread]});
+      if (store_.timeline != nullptr) data_->wait_times.push_back(measured(record.stamp, 0));
     }
     const Index wait = count_of(data_->waits) - 1;
 
@@ -8172,6 +11064,7 @@ class SnapshotBuilder {
   Store::Contents contents_;
   std::shared_ptr<SnapshotData> data_ = std::make_shared<SnapshotData>();
   std::vector<Entry> entries_;
+  std::vector<Measured> times_;
   Ordering ordering_{0};
   std::unordered_map<const QueueInfo*, QueueLog> logs_;
   const QueueInfo* recent_queue_ = nullptr;
@@ -8202,6 +11095,9 @@ CLVIZ_BEGIN_NAMESPACE
 struct GraphOptions {
   /// How many of the newest commands are kept. Fewer are if they average more than 256 bytes.
   std::size_t max_commands = std::size_t{1} << 20U;
+  /// Measures device and host times. It costs: a `Queue` made for this graph has profiling on, and every command gets
+  /// an event. Other queues give device times only if they have profiling on themselves.
+  bool timing = false;
 };
 
 /// A recording of what some queues submit. Copies share it, and every method is safe on any thread at any time.
@@ -8255,7 +11151,8 @@ class Graph {
   struct State {
     std::shared_ptr<detail::Store> store;
 
-    explicit State(GraphOptions options) : store(std::make_shared<detail::Store>(options.max_commands)) {
+    explicit State(GraphOptions options)
+        : store(std::make_shared<detail::Store>(options.max_commands, options.timing)) {
       detail::the<detail::QueueTable>().host.record_into(store);
     }
     State(const State&) = delete;
@@ -8549,20 +11446,20 @@ class Queue : public cl::CommandQueue {
   Queue(cl_command_queue_properties flags, cl_int* error = nullptr) : Queue(default_graph(), flags, error) {}
   Queue(cl::QueueProperties flags, cl_int* error = nullptr) : Queue(default_graph(), flags, error) {}
   Queue(const Graph& graph, cl_command_queue_properties flags, cl_int* error = nullptr)
-      : Queue(graph, cl::CommandQueue(flags, error)) {}
+      : Queue(graph, cl::CommandQueue(flags_for(graph, flags), error)) {}
   Queue(const Graph& graph, cl::QueueProperties flags, cl_int* error = nullptr)
-      : Queue(graph, cl::CommandQueue(flags, error)) {}
+      : Queue(graph, cl::CommandQueue(flags_for(graph, flags), error)) {}
 
   explicit Queue(const cl::Context& context, QueueFlags flags = {}, cl_int* error = nullptr)
       : Queue(default_graph(), context, flags, error) {}
   Queue(const Graph& graph, const cl::Context& context, QueueFlags flags = {}, cl_int* error = nullptr)
-      : Queue(graph, cl::CommandQueue(context, flags.bits, error)) {}
+      : Queue(graph, cl::CommandQueue(context, flags_for(graph, flags), error)) {}
 
   Queue(const cl::Context& context, const cl::Device& device, QueueFlags flags = {}, cl_int* error = nullptr)
       : Queue(default_graph(), context, device, flags, error) {}
   Queue(const Graph& graph, const cl::Context& context, const cl::Device& device, QueueFlags flags = {},
         cl_int* error = nullptr)
-      : Queue(graph, cl::CommandQueue(context, device, flags.bits, error)) {}
+      : Queue(graph, cl::CommandQueue(context, device, flags_for(graph, flags), error)) {}
 
   /// Keeps this object's graph, whereas assigning a `Queue` takes over the other's.
   template <class Plain, std::enable_if_t<std::is_same_v<std::decay_t<Plain>, cl::CommandQueue>, int> = 0>
@@ -8821,6 +11718,11 @@ class Queue : public cl::CommandQueue {
   }
 
  private:
+  static cl_command_queue_properties flags_for(const Graph& graph, QueueFlags flags) {
+    const bool is_timed = detail::recording_compiled && graph.state_->store->timeline != nullptr;
+    return flags.bits | (is_timed ? CL_QUEUE_PROFILING_ENABLE : 0U);
+  }
+
   void attach() const {
     state_ = detail::hold_queue(object_);
     if (state_ != nullptr) graph().attach(object_);
@@ -9968,6 +12870,36 @@ CLVIZ_HOOK cl_event clCreateUserEvent(cl_context context, cl_int* error) {
   return CLVIZ_CREATE(clCreateUserEvent(context, error));
 }
 
+CLVIZ_HOOK void* clSVMAlloc(cl_context context, cl_bitfield flags, size_t size, cl_uint alignment) {
+  using namespace clviz::detail;
+  void* start = driver().clSVMAlloc(context, flags, size, alignment);
+  if (start != nullptr) keep_books([&] { the<SvmAllocations>().add(start, size); });
+  return start;
+}
+
+CLVIZ_HOOK void clSVMFree(cl_context context, void* start) {
+  using namespace clviz::detail;
+  the<SvmAllocations>().remove(start);
+  driver().clSVMFree(context, start);
+}
+
+CLVIZ_HOOK cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id* devices, const char* options,
+                                 void (*notify)(cl_program, void*), void* data) {
+  using namespace clviz::detail;
+  the<ProgramTable>().forget(program);
+  return driver().clBuildProgram(program, count, devices, options, notify, data);
+}
+
+CLVIZ_HOOK cl_program clLinkProgram(cl_context context, cl_uint count, const cl_device_id* devices, const char* options,
+                                    cl_uint input_count, const cl_program* inputs, void (*notify)(cl_program, void*),
+                                    void* data, cl_int* error) {
+  using namespace clviz::detail;
+  cl_program linked =
+      driver().clLinkProgram(context, count, devices, options, input_count, inputs, notify, data, error);
+  the<ProgramTable>().forget(linked);
+  return linked;
+}
+
 CLVIZ_HOOK cl_kernel clCreateKernel(cl_program program, const char* name, cl_int* error) {
   return CLVIZ_CREATE(clCreateKernel(program, name, error));
 }
@@ -10015,15 +12947,12 @@ CLVIZ_HOOK cl_int clSetKernelExecInfo(cl_kernel kernel, cl_uint name, size_t siz
 
 CLVIZ_HOOK cl_int clRetainEvent(cl_event event) {
   using namespace clviz::detail;
-  if (SpecialEvent* special = the<SpecialEvents>().find(CLVIZ_COUNTED(event))) ++special->owners;
-  return driver().clRetainEvent(event);
+  return CLVIZ_COUNTED(event) != nullptr ? retain_event(event) : driver().clRetainEvent(event);
 }
 
 CLVIZ_HOOK cl_int clReleaseEvent(cl_event event) {
   using namespace clviz::detail;
-  if (SpecialEvent* special = the<SpecialEvents>().find(CLVIZ_COUNTED(event)))
-    the<SpecialEvents>().drop_owner(*special);
-  return driver().clReleaseEvent(event);
+  return CLVIZ_COUNTED(event) != nullptr ? release_event(event) : driver().clReleaseEvent(event);
 }
 
 CLVIZ_HOOK cl_int clGetEventProfilingInfo(cl_event event, cl_profiling_info name, size_t size, void* value,
@@ -10162,6 +13091,691 @@ inline cl_int set_name(const cl::CommandQueue& queue, std::string name) {
   if (state == nullptr) return detail::raise(detail::fail_in_driver(CL_INVALID_COMMAND_QUEUE, "clviz::set_name"));
   state->info->name.set(std::move(name));
   return CL_SUCCESS;
+}
+
+CLVIZ_END_NAMESPACE
+// A page of text about a snapshot, the most valuable first.
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+// What a program could do better, going by its recording.
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct Finding {
+  enum class Kind {
+    needless_wait,   ///< `subject` is a wait.
+    blocking_write,  ///< `subject` is a node.
+    blocking_read,
+    serialised,    ///< The nodes `subject` and `other` follow each other only because their queue is in order.
+    worth_fusing,  ///< `subject` is the first launch of a loop, of `other` launches in each iteration.
+    not_worth_fusing,
+  };
+
+  Kind kind;
+  Index subject;
+  Index other = 0;
+  std::size_t count = 0;
+  Duration at_stake{0};  ///< Zero if the graph is not timed.
+  bool can_be_captured = true;
+};
+
+/// The bytes that a transfer, copy, fill or map moves, and zero for other commands.
+inline Word bytes_moved(const NodeData& node) {
+  Word bytes = 0;
+  node.described().for_each_field([&](const Field& field) {
+    if (bytes != 0 || (field.kind != FieldKind::object && field.kind != FieldKind::shared) ||
+        field.access == Access::none)
+      return;
+    const Part part = field.part();
+    bytes = part.extent(0) * part.extent(1) * part.extent(2) *
+            (field.kind == FieldKind::object ? std::max<Word>(field.object().pixel_size, 1) : 1);
+  });
+  return bytes;
+}
+
+class Advisor {
+ public:
+  std::vector<Finding> findings;  ///< The most valuable first.
+
+  Advisor(const SnapshotData& data, const Timing& timing) : data_(data), timing_(timing), kinds_(data) {
+    follow_data();
+    find_needless_waits();
+    find_serialised_work();
+    find_repeats();
+    const auto value = [](const Finding& one) {
+      return std::tuple(one.kind != Finding::Kind::not_worth_fusing, one.at_stake,
+                        one.count * std::max<Index>(one.kind == Finding::Kind::worth_fusing ? one.other : 1, 1));
+    };
+    std::stable_sort(findings.begin(), findings.end(),
+                     [&](const Finding& a, const Finding& b) { return value(a) > value(b); });
+  }
+
+ private:
+  Op op_of(Index node) const { return data_.nodes[node].data().described().op(); }
+  Index wait_of(Index node) const { return data_.order.completed_by[data_.nodes[node].data().vertex]; }
+  Duration device_time(Index node) const {
+    return timing_.busy && timing_.on_device[node] ? timing_.on_device[node]->length() : Duration();
+  }
+  Duration host_time(Index node) const {
+    return timing_.elapsed && timing_.on_host[node] ? timing_.on_host[node]->length() : Duration();
+  }
+
+  /// Findings of one kind from the same place are counted together.
+  void add(Finding::Kind kind, Word place, Index subject, Index other, Duration at_stake) {
+    const auto [known, is_new] = by_place_.try_emplace({kind, place}, findings.size());
+    if (is_new) findings.push_back({kind, subject, other});
+    ++findings[known->second].count;
+    findings[known->second].at_stake += at_stake;
+  }
+
+  /// Finds the waits that alone order two uses of memory, and the commands that need the one before them.
+  void follow_data() {
+    Dag on_device;
+    on_device.reserve(data_.order.dag.size());
+    for (Vertex vertex = 0; vertex < data_.order.dag.size(); ++vertex) {
+      for (const Link& link : data_.order.dag.links_to(vertex)) {
+        if (link.kind != EdgeKind::host_wait) on_device.link(link.from, link.kind);
+      }
+      on_device.add(data_.order.dag.node(vertex));
+    }
+    std::optional<Reach> reach;
+    std::size_t budget = std::size_t{1} << 22U;
+    std::vector<Index> last(data_.queues.size(), no_index);
+    previous_.reserve(data_.nodes.size());
+    for (const Node& node : data_.nodes)
+      previous_.push_back(node.queue() != Node::none ? std::exchange(last[node.queue()], count_of(previous_))
+                                                     : no_index);
+    needs_previous_.resize(data_.nodes.size());
+    orders_memory_.resize(data_.waits.size());
+    DataFlow::for_each(data_, [&](const Dependency& dependency) {
+      const NodeData& to = data_.nodes[dependency.to].data();
+      if (dependency.from == no_index || dependency.from == previous_[dependency.to])
+        needs_previous_[dependency.to] = true;
+      if (dependency.from == no_index) unknown_before_ = std::max(unknown_before_, to.waits_before);
+      if (dependency.from == no_index || wait_of(dependency.from) >= to.waits_before ||
+          orders_memory_[wait_of(dependency.from)])
+        return;
+      const NodeData& from = data_.nodes[dependency.from].data();
+      if (from.queue == to.queue && data_.queues[to.queue].in_order) return;
+      if (!reach) reach.emplace(on_device);
+      orders_memory_[wait_of(dependency.from)] = reach->ask(from.vertex, to.vertex, budget += 8) != Reach::Answer::yes;
+    });
+  }
+
+  /// Whether the host may look at, or reuse, memory that the command touches. So it may if the arguments were not seen.
+  bool concerns_host(Index index) const {
+    const NodeData& node = data_.nodes[index].data();
+    const Op op = op_of(index);
+    bool concerns = node.queue == no_index || is_map(op) || op == Op::native_kernel || op == Op::release_gl ||
+                    op == Op::release_egl;
+    node.described().for_each_field([&](const Field& field) {
+      concerns = concerns || field.kind == FieldKind::host || field.kind == FieldKind::shared;
+    });
+    if (node.launch == nullptr) return concerns;
+    node.launched().for_each_argument([&](const DescribedArgument& argument) {
+      concerns = concerns || argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm ||
+                 argument.kind == ArgumentKind::unset ||
+                 (argument.kind == ArgumentKind::object && argument.object().root().host != nullptr);
+    });
+    return concerns;
+  }
+
+  void find_needless_waits() {
+    std::vector<Index> host_commands(data_.waits.size());
+    std::vector<Index> newest(data_.waits.size(), no_index);
+    std::vector<Index> last_wait(data_.queues.size(), 0);
+    for (Index node = 0; node < data_.nodes.size(); ++node) {
+      const Index wait = wait_of(node);
+      if (wait == no_index) continue;
+      newest[wait] = node;
+      if (concerns_host(node)) ++host_commands[wait];
+      if (const std::size_t queue = data_.nodes[node].queue(); queue != Node::none)
+        last_wait[queue] = std::max(last_wait[queue], wait);
+    }
+    for (Index wait = unknown_before_; wait < data_.waits.size(); ++wait) {
+      const Described call = data_.waits[wait].described();
+      const Index node = newest[wait];
+      // The last wait for a queue is what lets the program end.
+      const bool is_last =
+          node != no_index && (data_.nodes[node].queue() == Node::none || last_wait[data_.nodes[node].queue()] == wait);
+      if (orders_memory_[wait] || is_last || (node == no_index && data_.threads > 1)) continue;
+      if (call.op() == Op::finish || call.op() == Op::wait_for_events) {
+        const Measured times = timing_.elapsed ? data_.wait_times[wait] : Measured();
+        const Word place = mix(mix(static_cast<Word>(call.op()), to_word(call.site().file)),
+                               mix(call.site().line, to_word(call.scope())));
+        if (host_commands[wait] == 0)
+          add(Finding::Kind::needless_wait, place, wait, 0, Duration(times.host_end - times.host_start));
+      } else if (node != no_index && is_host_transfer(op_of(node)) && call.op() == op_of(node) &&
+                 host_commands[wait] == 1) {
+        const bool is_write =
+            op_of(node) == Op::write_buffer || op_of(node) == Op::write_rect || op_of(node) == Op::write_image;
+        const bool reads_again = node + 1 < data_.nodes.size() && op_of(node + 1) == op_of(node) &&
+                                 previous_[node + 1] == node && data_.queues[data_.nodes[node].queue()].in_order &&
+                                 own_wait(data_, data_.nodes[node + 1]) != no_index && !needs_previous_[node + 1];
+        if (is_write || reads_again)
+          add(is_write ? Finding::Kind::blocking_write : Finding::Kind::blocking_read, kinds_.of(node), node, 0,
+              host_time(node));
+      }
+    }
+  }
+
+  /// Whether a command does work, on memory that is all known.
+  bool is_known_work(Index index) const {
+    const NodeData& node = data_.nodes[index].data();
+    if (node.replay != nullptr || is_map(op_of(index))) return false;
+    bool has_memory = bytes_moved(node) != 0;
+    bool is_known = true;
+    if (node.launch == nullptr) return has_memory;
+    node.launched().for_each_argument([&](const DescribedArgument& argument) {
+      has_memory = has_memory || argument.kind == ArgumentKind::object;
+      is_known = is_known && argument.kind != ArgumentKind::unset && argument.kind != ArgumentKind::svm &&
+                 argument.kind != ArgumentKind::usm;
+    });
+    return has_memory && is_known;
+  }
+
+  void find_serialised_work() {
+    for (Index node = 0; node < data_.nodes.size(); ++node) {
+      const Index previous = previous_[node];
+      if (previous == no_index || needs_previous_[node] || !data_.queues[data_.nodes[node].queue()].in_order) continue;
+      const bool has_kernel = is_launch(op_of(node)) || is_launch(op_of(previous));
+      if (!has_kernel || wait_of(previous) < data_.nodes[node].data().waits_before || !is_known_work(node) ||
+          !is_known_work(previous))
+        continue;
+      add(Finding::Kind::serialised, Word{kinds_.of(previous)} << 32U | kinds_.of(node), previous, node,
+          std::min(device_time(previous), device_time(node)));
+    }
+  }
+
+  /// Without times, a launch of up to this many work-items is taken to cost more than its work.
+  static constexpr Word small_launch = 1U << 16U;
+
+  void find_repeats() {
+    const Folding folding(data_, true);
+    for (const Loop& loop : folding.loops) {
+      if (loop.parent != no_index) continue;
+      Finding finding{Finding::Kind::worth_fusing, no_index, 0, loop.count};
+      Duration running{0};
+      std::size_t large = 0;
+      for (Index position = loop.start; position < loop.end(); ++position) {
+        const Index node = folding.steps[position];
+        if (!folding.is_node(position) || is_map(op_of(node)) || is_host_transfer(op_of(node)))
+          finding.can_be_captured = false;
+        if (!folding.is_node(position) || !is_launch(op_of(node)) || data_.nodes[node].is_replayed()) continue;
+        if (finding.subject == no_index) finding.subject = node;
+        ++finding.other;
+        finding.at_stake += host_time(node);
+        running += device_time(node);
+        data_.nodes[node].data().described().for_each_field([&](const Field& field) {
+          if (field.kind == FieldKind::global &&
+              std::accumulate(field.values.begin(), field.values.end(), Word{1}, std::multiplies<>()) > small_launch)
+            ++large;
+        });
+      }
+      // A lone launch between other commands has nothing to fuse with.
+      if (finding.other < 8 || (finding.other == loop.count && loop.period > 1)) continue;
+      if (timing_.busy ? running > 4 * finding.at_stake : 2 * large > finding.other)
+        finding.kind = Finding::Kind::not_worth_fusing;
+      finding.other /= loop.count;
+      // The same loop may be entered many times.
+      const auto [known, is_new] = by_place_.try_emplace(
+          {finding.kind, Word{kinds_.of(finding.subject)} << 32U | finding.other}, findings.size());
+      if (is_new) {
+        findings.push_back(finding);
+      } else {
+        findings[known->second].count += finding.count;
+        findings[known->second].at_stake += finding.at_stake;
+      }
+    }
+  }
+
+  const SnapshotData& data_;
+  const Timing& timing_;
+  CommandKinds kinds_;
+  std::vector<Index> previous_;  ///< By node: the one before it on its queue.
+  std::vector<bool> needs_previous_;
+  std::vector<bool> orders_memory_;  ///< By wait.
+  Index unknown_before_ = 0;         ///< Earlier waits may order dependencies that were too many to list.
+  std::map<std::pair<Finding::Kind, Word>, std::size_t> by_place_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+
+namespace detail {
+
+inline std::string bytes_text(Word bytes) {
+  if (bytes < 10000) return fmt::format("{} B", bytes);
+  const auto amount = static_cast<double>(bytes);
+  return amount < 999.5e3   ? fmt::format("{:.3g} kB", amount / 1e3)
+         : amount < 999.5e6 ? fmt::format("{:.3g} MB", amount / 1e6)
+                            : fmt::format("{:.1f} GB", amount / 1e9);
+}
+
+class ReportWriter {
+ public:
+  ReportWriter(const SnapshotData& data, Sink& out) : data_(data), out_(out), timing_(analyze_time(data)) {}
+
+  void print() {
+    tally();
+    out_ << fmt::format("clviz report: {} commands on {} queues, {} host waits\n", all_.count, data_.queues.size(),
+                        data_.waits.size());
+    print_races();
+    print_bound();
+    print_findings();
+    print_table("By kernel and command", by_name_);
+    print_table("By scope", by_scope_);
+  }
+
+ private:
+  static constexpr std::size_t max_rows = 8;
+
+  struct Totals {
+    std::size_t count = 0;
+    Word bytes = 0;
+    std::optional<Duration> time;
+    Index first = no_index;
+
+    void add(const Totals& more) {
+      count += more.count;
+      bytes += more.bytes;
+      if (more.time) time = time.value_or(Duration()) + *more.time;
+      first = std::min(first, more.first);
+    }
+  };
+  using Table = std::map<std::string, Totals>;
+
+  void tally() {
+    CommandKinds kinds(data_);
+    std::vector<Totals> by_kind;
+    for (Index index = 0; index < data_.nodes.size(); ++index) {
+      const Node& node = data_.nodes[index];
+      if (node.kind() != NodeKind::command) continue;
+      Totals own{1, bytes_moved(node.data()), std::nullopt, index};
+      if (timing_.busy && timing_.on_device[index]) own.time = timing_.on_device[index]->length();
+      if (node.is_replayed() && own.time) replays_.add({1, 0, std::exchange(own.time, std::nullopt), index});
+      const Index kind = kinds.of(index);
+      if (kind >= by_kind.size()) by_kind.resize(std::size_t{kind} + 1);
+      by_kind[kind].add(own);
+    }
+    for (const Totals& totals : by_kind) {
+      const Node& node = data_.nodes[totals.first];
+      all_.add(totals);
+      (node.data().launch != nullptr ? kernels_ : transfers_).add(totals);
+      by_name_[node.name()].add(totals);
+      std::string path;
+      for (const std::string& scope : node.scopes()) by_scope_[(path += path.empty() ? "" : "/") += scope].add(totals);
+    }
+    if (replays_.count != 0) by_name_["(whole replays)"] = replays_;
+  }
+
+  /// Wraps a paragraph under its bullet.
+  void print_item(const std::string& raw, const char* bullet = "  ") {
+    const std::string text = plain_text(raw);
+    for (std::size_t at = 0, end = 0; at < text.size(); at = end + 1, bullet = "    ") {
+      end = text.size() - at <= 110 ? text.size() : text.rfind(' ', at + 110);
+      if (end == std::string::npos || end <= at) end = std::min(text.find(' ', at), text.size());
+      out_ << bullet << std::string_view(text).substr(at, end - at) << "\n";
+    }
+  }
+
+  void print_races() {
+    const Races races = std::move(RaceFinder(data_).races);
+    out_ << "\nRaces\n";
+    for (std::size_t at = 0; at < std::min(races.size(), max_rows); ++at) {
+      print_item(fmt::format("{}{}: {}", races[at].certain ? "Certain" : "Possible", times_text(races[at].count),
+                             races[at].text),
+                 "  - ");
+    }
+    if (races.size() > max_rows) print_item(fmt::format("find_races has {} more.", races.size() - max_rows));
+    const auto is_user_event = [](const Node& node) { return node.kind() == NodeKind::user_event; };
+    if (!races.empty() && std::any_of(data_.nodes.begin(), data_.nodes.end(), is_user_event))
+      print_item("When the host completes a user event is not counted as an order.");
+    if (races.empty())
+      print_item(races.gaps.empty() ? "No races." : "None among what was seen, which is not everything:");
+    for (const std::string& gap : races.gaps) print_item(gap, "  - ");
+  }
+
+  static std::string times_text(std::size_t count) { return count > 1 ? fmt::format(", {} times", count) : ""; }
+  static std::string time_text(const std::optional<Duration>& time) {
+    return time ? duration_text(*time) : "unavailable";
+  }
+
+  void print_bound() {
+    out_ << "\nTime\n";
+    if (!timing_.elapsed) {
+      return print_item(
+          fmt::format("Not measured, so what bounds the program is unavailable; set GraphOptions::timing. It made {} "
+                      "launches and moved {}.",
+                      kernels_.count, bytes_text(transfers_.bytes)));
+    }
+    const Duration in_kernels = kernels_.time.value_or(Duration()) + replays_.time.value_or(Duration());
+    const Duration in_transfers = transfers_.time.value_or(Duration());
+    const Duration longest = std::max({in_kernels, in_transfers, *timing_.submitting});
+    if (timing_.busy) {
+      print_item(fmt::format("Bound by {}.", longest == *timing_.submitting ? "launches"
+                                             : longest == in_kernels        ? "kernels"
+                                                                            : "transfers"));
+    } else {
+      print_item("Device times are unavailable: the queues have no profiling, or the driver gives no real timestamps.");
+    }
+    print_item(fmt::format("Elapsed {}. The host spent {} submitting, {} waiting, and the rest outside OpenCL.",
+                           time_text(timing_.elapsed), time_text(timing_.submitting), time_text(timing_.waiting)));
+    if (!timing_.busy) return;
+    print_item(
+        fmt::format("The device was busy for {}: kernels {}, transfers {}. The critical path is {} in {} commands.",
+                    time_text(timing_.busy), duration_text(in_kernels), duration_text(in_transfers),
+                    time_text(timing_.critical_time), timing_.critical_path.size()));
+    for (std::size_t at = 0; at < std::min<std::size_t>(timing_.idle_gaps.size(), 3); ++at) {
+      const Timing::Gap& gap = timing_.idle_gaps[at];
+      print_item(
+          fmt::format("Idle for {} before {}.", duration_text(gap.length), command(static_cast<Index>(gap.before))),
+          "  - ");
+    }
+  }
+
+  std::string command(Index node) const { return command_text(data_, data_.nodes[node]); }
+
+  std::string wait_place(const WaitData& wait) const {
+    const std::string site = site_text(wait.described().site());
+    return wait_text(wait) + (!site.empty()            ? " at " + site
+                              : wait.nodes_before != 0 ? " after " + command(wait.nodes_before - 1)
+                                                       : "");
+  }
+
+  std::string text_of(const Finding& finding) const {
+    const std::string times = times_text(finding.count);
+    const std::string stake = finding.at_stake != Duration() ? duration_text(finding.at_stake) : "";
+    const std::string cost = stake.empty() ? "" : " It took " + stake + '.';
+    const std::string loop =
+        fmt::format("{} launches from {} repeat {} times", finding.other,
+                    finding.kind == Finding::Kind::needless_wait ? "" : command(finding.subject), finding.count);
+    switch (finding.kind) {
+      case Finding::Kind::needless_wait:
+        return fmt::format(
+            "Needless wait{}: {} brings the host no data and orders no use of memory. Remove it unless it paces the "
+            "host.{}",
+            times, wait_place(data_.waits[finding.subject]), cost);
+      case Finding::Kind::blocking_write:
+        return fmt::format(
+            "Needless blocking{}: no command depends on {} blocking. Make it non-blocking if its source stays "
+            "unchanged until the next wait.{}",
+            times, command(finding.subject), cost);
+      case Finding::Kind::blocking_read:
+        return fmt::format(
+            "Needless blocking{}: {} is followed by another blocking read. Block only in the last, unless the host "
+            "uses the data between them.{}",
+            times, command(finding.subject), cost);
+      case Finding::Kind::serialised:
+        return fmt::format(
+            "Independent work{}: {} waits for {} only because their queue is in order. A second queue would let them "
+            "overlap{}.",
+            times, command(finding.other), command(finding.subject), stake.empty() ? "" : ", saving up to " + stake);
+      case Finding::Kind::worth_fusing:
+        return fmt::format(
+            "Worth capturing and fusing: {}, {}. Capture {} and fuse it; on a local device, replay alone saves no "
+            "launch.",
+            loop, stake.empty() ? "and most are small" : "and submitting them took " + stake,
+            finding.can_be_captured ? "the sequence" : "the part between its transfers and waits");
+      default:
+        return fmt::format("Not worth capturing: {}, but {}, so fewer launches would gain nothing.", loop,
+                           timing_.busy ? "they run far longer than they take to submit" : "most are large");
+    }
+  }
+
+  void print_findings() {
+    const std::vector<Finding> findings = std::move(Advisor(data_, timing_).findings);
+    out_ << "\nAdvice\n";
+    if (findings.empty()) print_item("Nothing to suggest.");
+    for (std::size_t at = 0; at < std::min(findings.size(), max_rows); ++at) print_item(text_of(findings[at]), "  - ");
+    if (findings.size() > max_rows) print_item(fmt::format("And {} lesser findings.", findings.size() - max_rows));
+  }
+
+  void print_table(const char* title, const Table& table) {
+    if (table.empty()) return;
+    std::vector<std::pair<std::string, Totals>> rows(table.begin(), table.end());
+    const auto weight = [](const Totals& totals) { return std::tuple(totals.time, totals.count, totals.bytes); };
+    std::stable_sort(rows.begin(), rows.end(),
+                     [&](const auto& a, const auto& b) { return weight(a.second) > weight(b.second); });
+    constexpr std::size_t shown = 12;
+    for (std::size_t at = shown; at < rows.size(); ++at) rows[shown - 1].second.add(rows[at].second);
+    if (rows.size() > shown) rows[shown - 1].first = fmt::format("({} others)", rows.size() - shown + 1);
+    rows.resize(std::min(rows.size(), shown));
+    out_ << fmt::format("\n{:<36} {:>9} {:>12} {:>10}  first at\n", title, "count", "device time", "bytes");
+    for (const auto& [name, totals] : rows) {
+      out_ << fmt::format("  {:<34} {:>9} {:>12} {:>10}  {}\n", plain_text(name), totals.count,
+                          timing_.elapsed ? time_text(totals.time) : "-",
+                          totals.bytes != 0 ? bytes_text(totals.bytes) : "-",
+                          plain_text(site_text(data_.nodes[totals.first].site())));
+    }
+  }
+
+  const SnapshotData& data_;
+  Sink& out_;
+  Timing timing_;
+  Totals all_, kernels_, transfers_, replays_;
+  Table by_name_, by_scope_;
+};
+
+}  // namespace detail
+
+/// Races, what bounds the program, advice, and totals. `destination` is a path or a stream.
+template <class Destination>
+cl_int print_report(const Snapshot& snapshot, Destination&& destination) {
+  return detail::raise(detail::print_to(destination, "clviz::print_report", [&](detail::Sink& out) {
+    detail::ReportWriter(snapshot.data(), out).print();
+  }));
+}
+
+CLVIZ_END_NAMESPACE
+// A snapshot as Chrome trace JSON, which Perfetto opens.
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <queue>
+#include <string>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+
+namespace detail {
+
+class TraceWriter {
+ public:
+  TraceWriter(const SnapshotData& data, Sink& out)
+      : data_(data),
+        out_(out),
+        labels_(data),
+        timing_(analyze_time(data)),
+        dag_(reduce(dissolve_junctions(data.order.dag, 16)).dag) {}
+
+  void print() {
+    timing_.busy ? place_as_measured() : place_by_order();
+    out_ << R"({"displayTimeUnit":"ns","traceEvents":[)"
+         << "\n";
+    name_track("process_name", host, 0,
+               timing_.elapsed ? "Host threads" : "Host threads (not timed: in submission order)", true);
+    name_track("process_name", device, 0,
+               timing_.busy ? "Queues" : "Queues (device times unavailable: one step for each dependency)");
+    for (Index thread = 0; thread < data_.threads; ++thread)
+      name_track("thread_name", host, thread + 1, fmt::format("thread {}", thread));
+    print_commands();
+    print_host();
+    print_dependencies();
+    out_ << "\n],\"otherData\":{\"gaps\":[";
+    for (const std::string& gap : data_.gaps) print_string(&gap == data_.gaps.data() ? "" : ",", gap);
+    out_ << "]}}\n";
+  }
+
+ private:
+  using Interval = Timing::Interval;
+  static constexpr unsigned host = 1, device = 2;
+  static constexpr Duration step{1000};
+
+  /// A command that has no times of its own is an instant where its dependencies allow it.
+  void place_as_measured() {
+    place([&](Index node, Duration ready) {
+      if (timing_.on_device[node]) return *timing_.on_device[node];
+      const ReplayData* replay = data_.nodes[node].data().replay;
+      if (timing_.on_host[node] && replay == nullptr) ready = std::max(ready, timing_.on_host[node]->start);
+      return Interval{ready, ready};
+    });
+  }
+
+  void place_by_order() {
+    place([&](Index node, Duration ready) {
+      ready = std::max(ready, timing_.elapsed ? timing_.on_host[node].value_or(Interval()).start : Duration());
+      return Interval{ready, ready + step};
+    });
+  }
+
+  template <class Place>
+  void place(Place interval_of) {
+    places_.resize(data_.nodes.size());
+    std::vector<Duration> ends(dag_.size());
+    for (Vertex vertex = 0; vertex < dag_.size(); ++vertex) {
+      for (const Link& link : dag_.links_to(vertex)) ends[vertex] = std::max(ends[vertex], ends[link.from]);
+      if (!dag_.is_junction(vertex))
+        ends[vertex] = places_[dag_.node(vertex)].emplace(interval_of(dag_.node(vertex), ends[vertex])).end;
+    }
+  }
+
+  void print_string(const char* before, std::string_view text) {
+    append_json_string(text_ = before, text);
+    out_ << text_;
+  }
+
+  void print_time(const char* key, Duration time) {
+    const auto ns = static_cast<std::uint64_t>(std::max(time, Duration()).count());
+    const std::array<char, 4> fraction{'.', static_cast<char>('0' + ns / 100 % 10),
+                                       static_cast<char>('0' + ns / 10 % 10), static_cast<char>('0' + ns % 10)};
+    out_ << key << ns / 1000 << std::string_view(fraction.data(), fraction.size());
+  }
+
+  void start_event(const char* phase, unsigned process, std::size_t track, std::string_view name,
+                   bool is_first = false) {
+    out_ << (is_first ? R"({"ph":")" : ",\n{\"ph\":\"") << phase << R"(","pid":)" << process << R"(,"tid":)" << track;
+    print_string(R"(,"name":)", name);
+  }
+
+  void name_track(const char* what, unsigned process, std::size_t track, const std::string& name,
+                  bool is_first = false) {
+    start_event("M", process, track, what, is_first);
+    print_string(R"(,"args":{"name":)", name);
+    out_ << "}}";
+  }
+
+  void start_slice(unsigned process, std::size_t track, std::string_view name, const Interval& interval) {
+    start_event("X", process, track, name);
+    print_time(R"(,"ts":)", interval.start);
+    print_time(R"(,"dur":)", interval.length());
+  }
+
+  /// Slices on one track must not overlap, so a queue gets as many tracks as it runs commands at once.
+  void print_commands() {
+    using Lane = std::pair<Duration, Index>;
+    std::vector<std::priority_queue<Lane, std::vector<Lane>, std::greater<>>> lanes(data_.queues.size() + 1);
+    tracks_.resize(data_.nodes.size());
+    Index last_track = data_.threads;
+    for (const Index index : by_start(places_)) {
+      const Node& node = data_.nodes[index];
+      auto& own = lanes[std::min(node.queue(), data_.queues.size())];
+      if (!own.empty() && own.top().first <= places_[index]->start) {
+        tracks_[index] = own.top().second;
+        own.pop();
+      } else {
+        const std::string name = node.queue() != Node::none ? data_.queues[node.queue()].name : "events";
+        name_track("thread_name", device, tracks_[index] = ++last_track,
+                   own.empty() ? name : fmt::format("{} ({})", name, own.size() + 1));
+      }
+      own.emplace(places_[index]->end, tracks_[index]);
+      const bool is_whole_replay = timing_.busy && node.is_replayed() && timing_.on_device[index];
+      start_slice(device, tracks_[index], is_whole_replay ? "command buffer" : node.name(), *places_[index]);
+      details_.clear();
+      labels_.append_details(details_, node);
+      out_ << R"(,"args":{"node":)" << index;
+      print_string(R"(,"details":)", details_);
+      if (const std::string path = scope_path(node); !path.empty()) print_string(R"(,"scope":)", path);
+      out_ << "}}";
+    }
+  }
+
+  void print_host() {
+    for (Index index = 0; index < data_.nodes.size(); ++index) {
+      const Node& node = data_.nodes[index];
+      if (node.thread() == Node::none || (timing_.elapsed && !timing_.on_host[index])) continue;
+      start_slice(host, node.thread() + 1, timing_.elapsed && node.is_replayed() ? name_of(Op::replay) : node.name(),
+                  timing_.elapsed ? *timing_.on_host[index] : Interval{index * step, (index + 1) * step});
+      out_ << R"(,"args":{"node":)" << index << "}}";
+    }
+    const std::int64_t origin = time_origin(data_);
+    for (std::size_t wait = 0; wait < data_.wait_times.size(); ++wait) {
+      const Measured& times = data_.wait_times[wait];
+      if (times.host_start == 0) continue;
+      const Index thread = data_.waits[wait].thread;
+      start_slice(host, thread != no_index ? thread + 1 : 0, wait_text(data_.waits[wait]),
+                  {Duration(std::max(times.host_start, origin) - origin), Duration(times.host_end - origin)});
+      out_ << "}";
+    }
+  }
+
+  /// Arrows start and end inside their slices, which is how a viewer finds them. A wide junction's come from the source
+  /// that ended last.
+  void print_dependencies() {
+    static constexpr std::array<const char*, 4> causes{"queue order", "event", "barrier", "host wait"};
+    std::vector<Index> latest(dag_.size(), no_index);
+    std::uint64_t flows = 0;
+    for (Vertex vertex = 0; vertex < dag_.size(); ++vertex) {
+      latest[vertex] = dag_.node(vertex);
+      for (const Link& link : dag_.links_to(vertex)) {
+        const Index from = latest[link.from];
+        if (dag_.is_junction(vertex)) {
+          if (latest[vertex] == no_index || places_[from]->end > places_[latest[vertex]]->end) latest[vertex] = from;
+          continue;
+        }
+        ++flows;
+        for (const Index node : {from, dag_.node(vertex)}) {
+          start_event(node == from ? "s" : "f", device, tracks_[node], causes[static_cast<std::size_t>(link.kind)]);
+          print_time(R"(,"ts":)", places_[node]->start + places_[node]->length() / 2);
+          out_ << R"(,"cat":"dependency","bp":"e","id":)" << flows << "}";
+        }
+      }
+    }
+  }
+
+  const SnapshotData& data_;
+  Sink& out_;
+  Labels labels_;
+  Timing timing_;
+  Dag dag_;
+  std::vector<std::optional<Interval>> places_;
+  std::vector<Index> tracks_;
+  std::string text_, details_;
+};
+
+}  // namespace detail
+
+/// A timeline with a track for each thread and queue, and an arrow for each dependency. Commands that follow each other
+/// without an arrow only happened to. `destination` is a path or a stream.
+template <class Destination>
+cl_int print_trace(const Snapshot& snapshot, Destination&& destination) {
+  return detail::raise(detail::print_to(destination, "clviz::print_trace",
+                                        [&](detail::Sink& out) { detail::TraceWriter(snapshot.data(), out).print(); }));
 }
 
 CLVIZ_END_NAMESPACE

@@ -31,7 +31,7 @@ set(mock_environment OCL_ICD_VENDORS=${CMAKE_CURRENT_BINARY_DIR}/mock_vendors CL
 function(add_suite name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_settings)
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
   add_dependencies(${name} mock_driver)
   add_test(NAME ${name}.device COMMAND ${name} "~[mock]~[usm]~[own-process]~[provided]")
   add_test(NAME ${name}.mock COMMAND ${name} "[mock]")
@@ -42,7 +42,7 @@ endfunction()
 set(wrapper_tests capture_test.cpp command_buffer_test.cpp commands_test.cpp faults_test.cpp ordering_test.cpp
   random_programs_test.cpp selection_test.cpp)
 add_suite(tests ${wrapper_tests} dot_test.cpp extensions_test.cpp interception_test.cpp random_replays_test.cpp
-  refusals_test.cpp scale_test.cpp threads_test.cpp update_test.cpp)
+  folding_test.cpp races_test.cpp refusals_test.cpp scale_test.cpp threads_test.cpp timing_test.cpp update_test.cpp)
 target_link_libraries(tests PRIVATE PkgConfig::clblast)
 add_test(NAME tests.own_process COMMAND tests "[own-process]")
 set_tests_properties(tests.own_process PROPERTIES ENVIRONMENT "${mock_environment}")

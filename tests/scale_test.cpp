@@ -18,6 +18,7 @@ TEST_CASE_METHOD(MockRig, "large graphs of every shape have a linear number of e
   const std::size_t arrows = count(dot(unfolded()), " -> ");
   CHECK(arrows >= size - 1000);
   CHECK(arrows < 16 * size);
+  CHECK(count(dot(), "[label=") < 1500);
 }
 
 TEST_CASE_METHOD(MockRig, "stacked diamonds reduce to their outline", "[mock]") {

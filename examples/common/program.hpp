@@ -66,8 +66,10 @@ class Options {
 /// The options that say what to write about a recording.
 class Outputs {
  public:
-  Outputs(Options& options, const std::string& name) : dot_path_(options.text("--dot", name + ".dot")), trace_path_(options.text("--trace", "")),
-      reports_(options.flag("--report")) {
+  Outputs(Options& options, const std::string& name)
+      : dot_path_(options.text("--dot", name + ".dot")),
+        trace_path_(options.text("--trace", "")),
+        reports_(options.flag("--report")) {
     graph_.timing = options.flag("--timing");
     dot_.verbose = options.flag("--verbose");
     dot_.fold = !options.flag("--no-fold");

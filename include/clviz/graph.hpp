@@ -14,9 +14,9 @@ CLVIZ_BEGIN_NAMESPACE
 struct GraphOptions {
   /// How many of the newest commands are kept. Fewer are if they average more than 256 bytes.
   std::size_t max_commands = std::size_t{1} << 20U;
- /// Measures device and host times. It costs: a `Queue` made for this graph has profiling on, and every command gets an
- /// event. Other queues give device times only if they have profiling on themselves.
- bool timing = false;
+  /// Measures device and host times. It costs: a `Queue` made for this graph has profiling on, and every command gets
+  /// an event. Other queues give device times only if they have profiling on themselves.
+  bool timing = false;
 };
 
 /// A recording of what some queues submit. Copies share it, and every method is safe on any thread at any time.
@@ -70,7 +70,8 @@ class Graph {
   struct State {
     std::shared_ptr<detail::Store> store;
 
-    explicit State(GraphOptions options) : store(std::make_shared<detail::Store>(options.max_commands, options.timing)) {
+    explicit State(GraphOptions options)
+        : store(std::make_shared<detail::Store>(options.max_commands, options.timing)) {
       detail::the<detail::QueueTable>().host.record_into(store);
     }
     State(const State&) = delete;

@@ -312,11 +312,11 @@ class Queue : public cl::CommandQueue {
 
  private:
   static cl_command_queue_properties flags_for(const Graph& graph, QueueFlags flags) {
- const bool is_timed = detail::recording_compiled && graph.state_->store->timeline != nullptr;
- return flags.bits | (is_timed ? CL_QUEUE_PROFILING_ENABLE : 0U);
-}
+    const bool is_timed = detail::recording_compiled && graph.state_->store->timeline != nullptr;
+    return flags.bits | (is_timed ? CL_QUEUE_PROFILING_ENABLE : 0U);
+  }
 
-void attach() const {
+  void attach() const {
     state_ = detail::hold_queue(object_);
     if (state_ != nullptr) graph().attach(object_);
   }

@@ -323,10 +323,10 @@ void add_kernel_calls(cl_icd_dispatch& table) {
     });
   };
   table.clBuildProgram = accept;
- table.clGetProgramInfo = [](cl_program program, cl_uint name, size_t room, void* value, size_t* size) {
- return name == CL_PROGRAM_SOURCE ? Reply{room, value, size}.text(program->source.c_str()) : CL_INVALID_VALUE;
-};
- table.clGetKernelArgInfo = [](auto...) { return CL_KERNEL_ARG_INFO_NOT_AVAILABLE; };
+  table.clGetProgramInfo = [](cl_program program, cl_uint name, size_t room, void* value, size_t* size) {
+    return name == CL_PROGRAM_SOURCE ? Reply{room, value, size}.text(program->source.c_str()) : CL_INVALID_VALUE;
+  };
+  table.clGetKernelArgInfo = [](auto...) { return CL_KERNEL_ARG_INFO_NOT_AVAILABLE; };
   table.clRetainProgram = retain;
   table.clReleaseProgram = release;
   table.clCreateKernel = [](cl_program program, const char* name, cl_int* error) {
@@ -375,7 +375,9 @@ void add_event_calls(cl_icd_dispatch& table) {
   table.clRetainEvent = retain;
   table.clReleaseEvent = release;
   table.clWaitForEvents = accept;
- table.clGetEventProfilingInfo = [](cl_event, cl_uint, size_t room, void* value, size_t* size) { return Reply{room, value, size}(cl_ulong{0}); };
+  table.clGetEventProfilingInfo = [](cl_event, cl_uint, size_t room, void* value, size_t* size) {
+    return Reply{room, value, size}(cl_ulong{0});
+  };
   table.clSetEventCallback = [](cl_event event, cl_int status, auto callback, void* data) {
     const cl_int error = event->status == CL_COMPLETE ? outcome() : CL_INVALID_OPERATION;
     if (error == CL_SUCCESS) callback(event, status, data);

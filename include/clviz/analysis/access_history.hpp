@@ -94,7 +94,8 @@ class AccessHistory {
   }
 
   Index completed_by(const Entry& entry) const {
-    return entry.slot == no_index ? bundles_[entry.id].completed_by : data_.order.completed_by[data_.nodes[entry.id].data().vertex];
+    return entry.slot == no_index ? bundles_[entry.id].completed_by
+                                  : data_.order.completed_by[data_.nodes[entry.id].data().vertex];
   }
 
   /// Whether all that the entry stands for is `vertex` or leads to it.
@@ -133,7 +134,8 @@ class AccessHistory {
       }
       for (Index at = bundles_[entry.id].count; at-- > 0 && spend(1);) {
         const Entry& inner = stored_[bundles_[entry.id].first + at];
-        const bool matters = inner.high > search.low && inner.low < search.high && completed_by(inner) >= search.node.waits_before;
+        const bool matters =
+            inner.high > search.low && inner.low < search.high && completed_by(inner) >= search.node.waits_before;
         if (matters && !leads_to(inner, search.node.vertex)) pending_.push_back(inner);
       }
     }
@@ -155,7 +157,9 @@ class AccessHistory {
       // A command's own predecessors serve its siblings too, such as all that follow one barrier.
       const auto leads = [&](Vertex vertex) { return leads_to(entry, vertex); };
       if (std::any_of(witnesses_.begin() + bundle.first_witness, witnesses_.end(), leads)) continue;
-      const Link* link = links.size() > 4 ? links.end() : std::find_if(links.begin(), links.end(), [&](const Link& one) { return leads(one.from); });
+      const Link* link =
+          links.size() > 4 ? links.end()
+                           : std::find_if(links.begin(), links.end(), [&](const Link& one) { return leads(one.from); });
       witnesses_.push_back(link != links.end() ? link->from : node.vertex);
     }
     bundle.witness_count = count_of(witnesses_) - bundle.first_witness;

@@ -19,7 +19,7 @@ struct Finding {
     needless_wait,   ///< `subject` is a wait.
     blocking_write,  ///< `subject` is a node.
     blocking_read,
-    serialised,  ///< The nodes `subject` and `other` follow each other only because their queue is in order.
+    serialised,    ///< The nodes `subject` and `other` follow each other only because their queue is in order.
     worth_fusing,  ///< `subject` is the first launch of a loop, of `other` launches in each iteration.
     not_worth_fusing,
   };
@@ -36,9 +36,12 @@ struct Finding {
 inline Word bytes_moved(const NodeData& node) {
   Word bytes = 0;
   node.described().for_each_field([&](const Field& field) {
-    if (bytes != 0 || (field.kind != FieldKind::object && field.kind != FieldKind::shared) || field.access == Access::none) return;
+    if (bytes != 0 || (field.kind != FieldKind::object && field.kind != FieldKind::shared) ||
+        field.access == Access::none)
+      return;
     const Part part = field.part();
-    bytes = part.extent(0) * part.extent(1) * part.extent(2) * (field.kind == FieldKind::object ? std::max<Word>(field.object().pixel_size, 1) : 1);
+    bytes = part.extent(0) * part.extent(1) * part.extent(2) *
+            (field.kind == FieldKind::object ? std::max<Word>(field.object().pixel_size, 1) : 1);
   });
   return bytes;
 }
@@ -52,15 +55,23 @@ class Advisor {
     find_needless_waits();
     find_serialised_work();
     find_repeats();
-    const auto value = [](const Finding& one) { return std::tuple(one.kind != Finding::Kind::not_worth_fusing, one.at_stake, one.count * std::max<Index>(one.kind == Finding::Kind::worth_fusing ? one.other : 1, 1)); };
-    std::stable_sort(findings.begin(), findings.end(), [&](const Finding& a, const Finding& b) { return value(a) > value(b); });
+    const auto value = [](const Finding& one) {
+      return std::tuple(one.kind != Finding::Kind::not_worth_fusing, one.at_stake,
+                        one.count * std::max<Index>(one.kind == Finding::Kind::worth_fusing ? one.other : 1, 1));
+    };
+    std::stable_sort(findings.begin(), findings.end(),
+                     [&](const Finding& a, const Finding& b) { return value(a) > value(b); });
   }
 
  private:
   Op op_of(Index node) const { return data_.nodes[node].data().described().op(); }
   Index wait_of(Index node) const { return data_.order.completed_by[data_.nodes[node].data().vertex]; }
-  Duration device_time(Index node) const { return timing_.busy && timing_.on_device[node] ? timing_.on_device[node]->length() : Duration(); }
-  Duration host_time(Index node) const { return timing_.elapsed && timing_.on_host[node] ? timing_.on_host[node]->length() : Duration(); }
+  Duration device_time(Index node) const {
+    return timing_.busy && timing_.on_device[node] ? timing_.on_device[node]->length() : Duration();
+  }
+  Duration host_time(Index node) const {
+    return timing_.elapsed && timing_.on_host[node] ? timing_.on_host[node]->length() : Duration();
+  }
 
   /// Findings of one kind from the same place are counted together.
   void add(Finding::Kind kind, Word place, Index subject, Index other, Duration at_stake) {
@@ -84,14 +95,19 @@ class Advisor {
     std::size_t budget = std::size_t{1} << 22U;
     std::vector<Index> last(data_.queues.size(), no_index);
     previous_.reserve(data_.nodes.size());
-    for (const Node& node : data_.nodes) previous_.push_back(node.queue() != Node::none ? std::exchange(last[node.queue()], count_of(previous_)) : no_index);
+    for (const Node& node : data_.nodes)
+      previous_.push_back(node.queue() != Node::none ? std::exchange(last[node.queue()], count_of(previous_))
+                                                     : no_index);
     needs_previous_.resize(data_.nodes.size());
     orders_memory_.resize(data_.waits.size());
     DataFlow::for_each(data_, [&](const Dependency& dependency) {
       const NodeData& to = data_.nodes[dependency.to].data();
-      if (dependency.from == no_index || dependency.from == previous_[dependency.to]) needs_previous_[dependency.to] = true;
+      if (dependency.from == no_index || dependency.from == previous_[dependency.to])
+        needs_previous_[dependency.to] = true;
       if (dependency.from == no_index) unknown_before_ = std::max(unknown_before_, to.waits_before);
-      if (dependency.from == no_index || wait_of(dependency.from) >= to.waits_before || orders_memory_[wait_of(dependency.from)]) return;
+      if (dependency.from == no_index || wait_of(dependency.from) >= to.waits_before ||
+          orders_memory_[wait_of(dependency.from)])
+        return;
       const NodeData& from = data_.nodes[dependency.from].data();
       if (from.queue == to.queue && data_.queues[to.queue].in_order) return;
       if (!reach) reach.emplace(on_device);
@@ -103,11 +119,15 @@ class Advisor {
   bool concerns_host(Index index) const {
     const NodeData& node = data_.nodes[index].data();
     const Op op = op_of(index);
-    bool concerns = node.queue == no_index || is_map(op) || op == Op::native_kernel || op == Op::release_gl || op == Op::release_egl;
-    node.described().for_each_field([&](const Field& field) { concerns = concerns || field.kind == FieldKind::host || field.kind == FieldKind::shared; });
+    bool concerns = node.queue == no_index || is_map(op) || op == Op::native_kernel || op == Op::release_gl ||
+                    op == Op::release_egl;
+    node.described().for_each_field([&](const Field& field) {
+      concerns = concerns || field.kind == FieldKind::host || field.kind == FieldKind::shared;
+    });
     if (node.launch == nullptr) return concerns;
     node.launched().for_each_argument([&](const DescribedArgument& argument) {
-      concerns = concerns || argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm || argument.kind == ArgumentKind::unset ||
+      concerns = concerns || argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm ||
+                 argument.kind == ArgumentKind::unset ||
                  (argument.kind == ArgumentKind::object && argument.object().root().host != nullptr);
     });
     return concerns;
@@ -122,23 +142,32 @@ class Advisor {
       if (wait == no_index) continue;
       newest[wait] = node;
       if (concerns_host(node)) ++host_commands[wait];
-      if (const std::size_t queue = data_.nodes[node].queue(); queue != Node::none) last_wait[queue] = std::max(last_wait[queue], wait);
+      if (const std::size_t queue = data_.nodes[node].queue(); queue != Node::none)
+        last_wait[queue] = std::max(last_wait[queue], wait);
     }
     for (Index wait = unknown_before_; wait < data_.waits.size(); ++wait) {
       const Described call = data_.waits[wait].described();
       const Index node = newest[wait];
       // The last wait for a queue is what lets the program end.
-      const bool is_last = node != no_index && (data_.nodes[node].queue() == Node::none || last_wait[data_.nodes[node].queue()] == wait);
+      const bool is_last =
+          node != no_index && (data_.nodes[node].queue() == Node::none || last_wait[data_.nodes[node].queue()] == wait);
       if (orders_memory_[wait] || is_last || (node == no_index && data_.threads > 1)) continue;
       if (call.op() == Op::finish || call.op() == Op::wait_for_events) {
         const Measured times = timing_.elapsed ? data_.wait_times[wait] : Measured();
-        const Word place = mix(mix(static_cast<Word>(call.op()), to_word(call.site().file)), mix(call.site().line, to_word(call.scope())));
-        if (host_commands[wait] == 0) add(Finding::Kind::needless_wait, place, wait, 0, Duration(times.host_end - times.host_start));
-      } else if (node != no_index && is_host_transfer(op_of(node)) && call.op() == op_of(node) && host_commands[wait] == 1) {
-        const bool is_write = op_of(node) == Op::write_buffer || op_of(node) == Op::write_rect || op_of(node) == Op::write_image;
-        const bool reads_again = node + 1 < data_.nodes.size() && op_of(node + 1) == op_of(node) && previous_[node + 1] == node &&
-                                 data_.queues[data_.nodes[node].queue()].in_order && own_wait(data_, data_.nodes[node + 1]) != no_index && !needs_previous_[node + 1];
-        if (is_write || reads_again) add(is_write ? Finding::Kind::blocking_write : Finding::Kind::blocking_read, kinds_.of(node), node, 0, host_time(node));
+        const Word place = mix(mix(static_cast<Word>(call.op()), to_word(call.site().file)),
+                               mix(call.site().line, to_word(call.scope())));
+        if (host_commands[wait] == 0)
+          add(Finding::Kind::needless_wait, place, wait, 0, Duration(times.host_end - times.host_start));
+      } else if (node != no_index && is_host_transfer(op_of(node)) && call.op() == op_of(node) &&
+                 host_commands[wait] == 1) {
+        const bool is_write =
+            op_of(node) == Op::write_buffer || op_of(node) == Op::write_rect || op_of(node) == Op::write_image;
+        const bool reads_again = node + 1 < data_.nodes.size() && op_of(node + 1) == op_of(node) &&
+                                 previous_[node + 1] == node && data_.queues[data_.nodes[node].queue()].in_order &&
+                                 own_wait(data_, data_.nodes[node + 1]) != no_index && !needs_previous_[node + 1];
+        if (is_write || reads_again)
+          add(is_write ? Finding::Kind::blocking_write : Finding::Kind::blocking_read, kinds_.of(node), node, 0,
+              host_time(node));
       }
     }
   }
@@ -152,7 +181,8 @@ class Advisor {
     if (node.launch == nullptr) return has_memory;
     node.launched().for_each_argument([&](const DescribedArgument& argument) {
       has_memory = has_memory || argument.kind == ArgumentKind::object;
-      is_known = is_known && argument.kind != ArgumentKind::unset && argument.kind != ArgumentKind::svm && argument.kind != ArgumentKind::usm;
+      is_known = is_known && argument.kind != ArgumentKind::unset && argument.kind != ArgumentKind::svm &&
+                 argument.kind != ArgumentKind::usm;
     });
     return has_memory && is_known;
   }
@@ -162,8 +192,11 @@ class Advisor {
       const Index previous = previous_[node];
       if (previous == no_index || needs_previous_[node] || !data_.queues[data_.nodes[node].queue()].in_order) continue;
       const bool has_kernel = is_launch(op_of(node)) || is_launch(op_of(previous));
-      if (!has_kernel || wait_of(previous) < data_.nodes[node].data().waits_before || !is_known_work(node) || !is_known_work(previous)) continue;
-      add(Finding::Kind::serialised, Word{kinds_.of(previous)} << 32U | kinds_.of(node), previous, node, std::min(device_time(previous), device_time(node)));
+      if (!has_kernel || wait_of(previous) < data_.nodes[node].data().waits_before || !is_known_work(node) ||
+          !is_known_work(previous))
+        continue;
+      add(Finding::Kind::serialised, Word{kinds_.of(previous)} << 32U | kinds_.of(node), previous, node,
+          std::min(device_time(previous), device_time(node)));
     }
   }
 
@@ -179,21 +212,27 @@ class Advisor {
       std::size_t large = 0;
       for (Index position = loop.start; position < loop.end(); ++position) {
         const Index node = folding.steps[position];
-        if (!folding.is_node(position) || is_map(op_of(node)) || is_host_transfer(op_of(node))) finding.can_be_captured = false;
+        if (!folding.is_node(position) || is_map(op_of(node)) || is_host_transfer(op_of(node)))
+          finding.can_be_captured = false;
         if (!folding.is_node(position) || !is_launch(op_of(node)) || data_.nodes[node].is_replayed()) continue;
         if (finding.subject == no_index) finding.subject = node;
         ++finding.other;
         finding.at_stake += host_time(node);
         running += device_time(node);
         data_.nodes[node].data().described().for_each_field([&](const Field& field) {
-          if (field.kind == FieldKind::global && std::accumulate(field.values.begin(), field.values.end(), Word{1}, std::multiplies<>()) > small_launch) ++large;
+          if (field.kind == FieldKind::global &&
+              std::accumulate(field.values.begin(), field.values.end(), Word{1}, std::multiplies<>()) > small_launch)
+            ++large;
         });
       }
-      if (finding.other < 8) continue;
-      if (timing_.busy ? running > 4 * finding.at_stake : 2 * large > finding.other) finding.kind = Finding::Kind::not_worth_fusing;
+      // A lone launch between other commands has nothing to fuse with.
+      if (finding.other < 8 || (finding.other == loop.count && loop.period > 1)) continue;
+      if (timing_.busy ? running > 4 * finding.at_stake : 2 * large > finding.other)
+        finding.kind = Finding::Kind::not_worth_fusing;
       finding.other /= loop.count;
       // The same loop may be entered many times.
-      const auto [known, is_new] = by_place_.try_emplace({finding.kind, Word{kinds_.of(finding.subject)} << 32U | finding.other}, findings.size());
+      const auto [known, is_new] = by_place_.try_emplace(
+          {finding.kind, Word{kinds_.of(finding.subject)} << 32U | finding.other}, findings.size());
       if (is_new) {
         findings.push_back(finding);
       } else {

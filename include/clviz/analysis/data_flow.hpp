@@ -53,7 +53,9 @@ class DataFlow {
 
   static void add_reader(const SnapshotData& data, std::vector<Index>& readers, Index node) {
     const Index queue = data.nodes[node].data().queue;
-    const auto same_queue = std::find_if(readers.begin(), readers.end(), [&](Index other) { return other != no_index && data.nodes[other].data().queue == queue; });
+    const auto same_queue = std::find_if(readers.begin(), readers.end(), [&](Index other) {
+      return other != no_index && data.nodes[other].data().queue == queue;
+    });
     if (same_queue != readers.end() && data.queues[queue].in_order) {
       *same_queue = node;
     } else if (readers.size() <= max_listed) {
@@ -87,7 +89,8 @@ class DataFlow {
     std::size_t listed = 0;
     for (auto run = first; covered < high; covered = run++->second.end) {
       if (++listed > max_listed) return depend(no_index, true);
-      if (run == last || run->first > covered) run = runs.emplace_hint(run, covered, Run{run == last ? high : run->first});
+      if (run == last || run->first > covered)
+        run = runs.emplace_hint(run, covered, Run{run == last ? high : run->first});
       if (run->second.writer != no_index) depend(run->second.writer, true);
       add_reader(data, run->second.readers, node);
     }

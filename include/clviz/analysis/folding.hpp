@@ -22,7 +22,8 @@ struct Loop {
   Index end() const { return start + period * count; }
 };
 
-/// Structure is each step's kind, optionally its sizes, and what it depends on. Buffers, scalars and offsets may differ.
+/// Structure is each step's kind, optionally its sizes, and what it depends on. Buffers, scalars and offsets may
+/// differ.
 class Folding {
  public:
   /// The nodes, and the waits numbered on after them, in the order in which loops were looked for.
@@ -77,8 +78,11 @@ class Folding {
     for (Index node = 0; node < data_.nodes.size(); ++node) {
       const NodeData& own = data_.nodes[node].data();
       if (const Index wait = data_.order.awaited_by[own.vertex]; wait != no_index) newest_awaited_[wait] = node;
-      for (const Link& link : data_.threads > 1 && own.queue != no_index ? dag.links_to(own.vertex) : Span<const Link>()) {
-        const Index other = link.kind == EdgeKind::event && !dag.is_junction(link.from) ? data_.nodes[dag.node(link.from)].data().queue : no_index;
+      for (const Link& link :
+           data_.threads > 1 && own.queue != no_index ? dag.links_to(own.vertex) : Span<const Link>()) {
+        const Index other = link.kind == EdgeKind::event && !dag.is_junction(link.from)
+                                ? data_.nodes[dag.node(link.from)].data().queue
+                                : no_index;
         if (other != no_index) leaders[leader(other)] = leader(own.queue);
       }
     }
@@ -95,7 +99,8 @@ class Folding {
       const Index queue = data_.nodes[node].data().queue;
       if (data_.threads > 1) groups_[node] = queue != no_index ? leader(queue) : node != 0 ? groups_[node - 1] : 0;
     }
-    if (data_.threads > 1) std::stable_sort(steps.begin(), steps.end(), [&](Index a, Index b) { return groups_[a] < groups_[b]; });
+    if (data_.threads > 1)
+      std::stable_sort(steps.begin(), steps.end(), [&](Index a, Index b) { return groups_[a] < groups_[b]; });
     positions.assign(groups_.size(), no_index);
     for (Index position = 0; position < steps.size(); ++position) positions[steps[position]] = position;
   }
@@ -131,10 +136,12 @@ class Folding {
     source_starts_.assign(1, 0);
     for (const Index step : steps) {
       if (step >= data_.nodes.size()) sources_.push_back(positions[newest_awaited_[step - data_.nodes.size()]]);
-      for (const Link& link : step < data_.nodes.size() ? dag.links_to(data_.nodes[step].data().vertex) : Span<const Link>()) {
+      for (const Link& link :
+           step < data_.nodes.size() ? dag.links_to(data_.nodes[step].data().vertex) : Span<const Link>()) {
         Vertex from = link.from;
         while (dag.is_junction(from) && !dag.links_to(from).empty()) from = dag.links_to(from).end()[-1].from;
-        if (link.kind == EdgeKind::queue_order || dag.is_junction(from) || groups_[dag.node(from)] != groups_[step]) continue;
+        if (link.kind == EdgeKind::queue_order || dag.is_junction(from) || groups_[dag.node(from)] != groups_[step])
+          continue;
         sources_.push_back(positions[dag.node(from)]);
       }
       std::sort(sources_.begin() + static_cast<std::ptrdiff_t>(source_starts_.back()), sources_.end());
@@ -146,23 +153,26 @@ class Folding {
     return {sources_.data() + source_starts_[position], source_starts_[position + 1] - source_starts_[position]};
   }
 
-  /// Whether the step at `position` depends on what its twin one period earlier does: the same step outside the loop, or
-  /// one a period later. The first iterations may be entered from outside instead of from iterations before them.
+  /// Whether the step at `position` depends on what its twin one period earlier does: the same step outside the loop,
+  /// or one a period later. The first iterations may be entered from outside instead of from iterations before them.
   bool depends_alike(Index position, Index start, Index period) const {
     const Span<const Index> own = sources(position);
     const Span<const Index> twin = sources(position - period);
-    const auto has = [](Span<const Index> list, Index source) { return std::binary_search(list.begin(), list.end(), source); };
+    const auto has = [](Span<const Index> list, Index source) {
+      return std::binary_search(list.begin(), list.end(), source);
+    };
     const auto explained = [&](Index source) {
-      return source < start ? has(twin, source) || (source >= period && has(twin, source - period)) : source - start < period || has(twin, source - period);
+      return source < start ? has(twin, source) || (source >= period && has(twin, source - period))
+                            : source - start < period || has(twin, source - period);
     };
     const auto continued = [&](Index source) {
       return has(own, source + period) || (source < start && (has(own, source) || position - start < 2 * period));
     };
-    
-    return std::all_of(own.begin(), own.end(), explained) && std::all_of(twin.begin(), twin.end(), continued);
-}
 
-struct Run {
+    return std::all_of(own.begin(), own.end(), explained) && std::all_of(twin.begin(), twin.end(), continued);
+  }
+
+  struct Run {
     Index start, end, period;
 
     Index saving() const { return ((end - start) / period - 1) * period; }
@@ -186,7 +196,9 @@ struct Run {
       for (Index at = first; at < last; ++at) {
         window = window * base + tokens_[at] - (at - first >= width ? tokens_[at - width] * oldest_weight : 0);
         const Index earlier = std::exchange(seen[mix(0, window ^ window >> 32U) >> (64 - bits)], at);
-        if (earlier == no_index || tokens_[earlier] != tokens_[at] || (at - earlier == recent_period && at < recent_end)) continue;
+        if (earlier == no_index || tokens_[earlier] != tokens_[at] ||
+            (at - earlier == recent_period && at < recent_end))
+          continue;
         const Index period = recent_period = at - earlier;
         Index& until = checked_until[period];
         if (at >= until) {
@@ -204,7 +216,9 @@ struct Run {
   /// Takes the runs that save most first, and what is left of the others between them.
   void fold(Index first, Index last, Index parent) {
     std::vector<Run> runs = find_runs(first, last);
-    const auto is_worse = [](const Run& a, const Run& b) { return std::tuple(a.saving(), b.period, b.start) < std::tuple(b.saving(), a.period, a.start); };
+    const auto is_worse = [](const Run& a, const Run& b) {
+      return std::tuple(a.saving(), b.period, b.start) < std::tuple(b.saving(), a.period, a.start);
+    };
     std::make_heap(runs.begin(), runs.end(), is_worse);
     std::map<Index, Index> free{{last, first}};  // From the end of each stretch to its start.
     while (!runs.empty()) {

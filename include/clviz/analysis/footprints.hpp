@@ -50,7 +50,8 @@ class Footprints {
     data.described().for_each_field([&](const Field& field) {
       if (field.access == Access::none) return;
       const Part part = field.part();
-      if (field.kind == FieldKind::object) return add_object(field.object(), field.access, part, op != Op::native_kernel);
+      if (field.kind == FieldKind::object)
+        return add_object(field.object(), field.access, part, op != Op::native_kernel);
       const Extent extent = part.is_whole() ? Extent{field.address(), 1} : Extent::of(part, field.address());
       found_.push_back({0, extent, field.access, true, field.kind, field.address()});
     });
@@ -65,7 +66,8 @@ class Footprints {
       const Op op = described.op();
       if (!is_map(op) && op != Op::unmap && op != Op::svm_unmap) continue;
       std::pair<Word, Word> key;
-      described.for_each_field([&](const Field& field) { (field.kind == FieldKind::mapped ? key.second : key.first) = field.address(); });
+      described.for_each_field(
+          [&](const Field& field) { (field.kind == FieldKind::mapped ? key.second : key.first) = field.address(); });
       if (is_map(op)) {
         open.emplace(key, node);
       } else if (const auto map = open.lower_bound(key); map != open.end() && map->first == key) {
@@ -88,7 +90,8 @@ class Footprints {
       } else if ((argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm) && *argument.value != 0) {
         const bool is_known = argument.allocation[1] != 0;
         met_unknown_ = met_unknown_ || !is_known;
-        const Extent extent = is_known ? Extent{argument.allocation[0], argument.allocation[1]} : Extent{*argument.value, 1};
+        const Extent extent =
+            is_known ? Extent{argument.allocation[0], argument.allocation[1]} : Extent{*argument.value, 1};
         found_.push_back({0, extent, access, false, FieldKind::shared, *argument.value});
       }
     });
@@ -110,7 +113,12 @@ class Footprints {
       const Word row = root.pixels[0];
       const Word slice = row * root.pixels[1];
       footprint.extent = part.is_whole() ? Extent{0, slice * root.pixels[2]}
-                                         : Extent{part.origin(0) + part.origin(1) * row + part.origin(2) * slice, part.extent(0), part.extent(1), part.extent(2), row, slice};
+                                         : Extent{part.origin(0) + part.origin(1) * row + part.origin(2) * slice,
+                                                  part.extent(0),
+                                                  part.extent(1),
+                                                  part.extent(2),
+                                                  row,
+                                                  slice};
     } else if (object.type == CL_MEM_OBJECT_IMAGE1D_BUFFER && !part.is_whole()) {
       footprint.extent = {base + part.origin(0) * object.pixel_size, part.extent(0) * object.pixel_size};
     } else if (object.pixel_size != 0) {

@@ -40,7 +40,8 @@ class MemoryNames {
     });
     if (node.launch == nullptr) return;
     node.launched().for_each_argument([&](const DescribedArgument& argument) {
-      if ((argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm) && *argument.value != 0) number(shared_, "ptr", *argument.value);
+      if ((argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm) && *argument.value != 0)
+        number(shared_, "ptr", *argument.value);
     });
   }
 
@@ -58,14 +59,23 @@ class CommandKinds {
     const Node& node = data_.nodes[index];
     const Described described = node.data().described();
     const ReplayData* replay = node.data().replay;
-    const Identity identity{&node.name(), described.site().file, described.scope(), replay != nullptr ? replay->call.scope() : nullptr,
-                            Word{described.site().line} << 32U | node.data().queue, replay != nullptr};
-    const Word hash = mix(mix(mix(std::get<4>(identity), to_word(&node.name())), to_word(described.scope())), to_word(std::get<3>(identity)));
+    const Identity identity{&node.name(),
+                            described.site().file,
+                            described.scope(),
+                            replay != nullptr ? replay->call.scope() : nullptr,
+                            Word{described.site().line} << 32U | node.data().queue,
+                            replay != nullptr};
+    const Word hash = mix(mix(mix(std::get<4>(identity), to_word(&node.name())), to_word(described.scope())),
+                          to_word(std::get<3>(identity)));
     auto& [cached, kind] = recent_[hash >> 54U];
     if (cached != identity) {
       cached = identity;
-      const Text text{node.name(), described.site().file != nullptr ? described.site().file : "", scope_number(described.scope()),
-                      scope_number(std::get<3>(identity)), std::get<4>(identity), replay != nullptr};
+      const Text text{node.name(),
+                      described.site().file != nullptr ? described.site().file : "",
+                      scope_number(described.scope()),
+                      scope_number(std::get<3>(identity)),
+                      std::get<4>(identity),
+                      replay != nullptr};
       kind = kinds_.try_emplace(text, count_of(kinds_)).first->second;
     }
     return kind;

@@ -24,7 +24,8 @@ class KernelUses {
 
  private:
   static Access declared(const Type& type) {
-    if (type.is_image()) return type.is_write_only ? Access::write : type.is_read_write ? Access::read_write : Access::read;
+    if (type.is_image())
+      return type.is_write_only ? Access::write : type.is_read_write ? Access::read_write : Access::read;
     return type.is_const || type.space == Type::Space::constant ? Access::read : Access::read_write;
   }
 
@@ -33,7 +34,8 @@ class KernelUses {
     std::vector<Access> uses(kernel.argument_count, Access::read_write);
     if (kernel.program == nullptr) return uses;
     std::unique_ptr<Unit>& unit = units_[kernel.program.get()];
-    if (unit == nullptr) unit = std::make_unique<Unit>(kernel.program->source, kernel.program->options, known_without_device);
+    if (unit == nullptr)
+      unit = std::make_unique<Unit>(kernel.program->source, kernel.program->options, known_without_device);
     const Function* function = unit->text.doubt ? nullptr : unit->function(kernel.name);
     if (function == nullptr || function->parameters.size() != uses.size()) return uses;
     for (std::size_t index = 0; index < uses.size(); ++index) uses[index] = declared(function->parameters[index].type);

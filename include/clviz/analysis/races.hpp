@@ -52,8 +52,10 @@ class RaceFinder {
     search(footprints, history);
     for (std::size_t at = 0; at < races.size(); ++at) finish(races[at], memories_[at]);
     std::stable_sort(races.begin(), races.end(), [](const Race& a, const Race& b) { return a.certain && !b.certain; });
-    if (footprints.met_unknown()) races.gaps.emplace_back("Some kernel arguments, or the sizes of their allocations, were not seen.");
-    if (history.gave_up() || is_full_) races.gaps.emplace_back("There are too many unordered pairs to check them all; counts are lower bounds.");
+    if (footprints.met_unknown())
+      races.gaps.emplace_back("Some kernel arguments, or the sizes of their allocations, were not seen.");
+    if (history.gave_up() || is_full_)
+      races.gaps.emplace_back("There are too many unordered pairs to check them all; counts are lower bounds.");
   }
 
  private:
@@ -81,7 +83,8 @@ class RaceFinder {
     for (Vertex vertex = 1; vertex < dag.size(); ++vertex) {
       if (dag.links_to(vertex).empty() || dag.links_to(vertex).end()[-1].from != vertex - 1) return false;
     }
-    return std::none_of(data_.nodes.begin(), data_.nodes.end(), [](const Node& node) { return is_map(node.data().described().op()); });
+    return std::none_of(data_.nodes.begin(), data_.nodes.end(),
+                        [](const Node& node) { return is_map(node.data().described().op()); });
   }
 
   void search(Footprints& footprints, AccessHistory& history) {
@@ -103,7 +106,8 @@ class RaceFinder {
       for (Index slot = 0; slot < own.size(); ++slot) {
         Space& space = spaces[own[slot].space];
         if (!space.is_written) continue;
-        AccessHistory::add(writes(own[slot].access) ? space.writes : space.reads, {own[slot].extent.start, own[slot].extent.end(), node, slot});
+        AccessHistory::add(writes(own[slot].access) ? space.writes : space.reads,
+                           {own[slot].extent.start, own[slot].extent.end(), node, slot});
         if (is_map(data_.nodes[node].data().described().op())) space.mapped.emplace_back(node, own[slot]);
       }
     }
@@ -117,10 +121,14 @@ class RaceFinder {
     const auto unordered = [&](const AccessHistory::Entry& entry) {
       history.spend(16);
       const Footprint& earlier = footprints.of(entry.id)[entry.slot];
-      note(entry.id, earlier, !writes(later.access) ? Hazard::read_after_write : writes(earlier.access) ? Hazard::write_after_write : Hazard::write_after_read);
+      note(entry.id, earlier,
+           !writes(later.access)    ? Hazard::read_after_write
+           : writes(earlier.access) ? Hazard::write_after_write
+                                    : Hazard::write_after_read);
     };
     history.find_unordered(space.writes, node, later.extent.start, later.extent.end(), unordered);
-    if (writes(later.access)) history.find_unordered(space.reads, node, later.extent.start, later.extent.end(), unordered);
+    if (writes(later.access))
+      history.find_unordered(space.reads, node, later.extent.start, later.extent.end(), unordered);
 
     if (space.mapped.empty() || later.kind == FieldKind::host) return;
     const Index ended = footprints.map_of(node);
@@ -128,7 +136,8 @@ class RaceFinder {
       const auto& [first, earlier] = *--map;
       if (first == ended) {
         map = space.mapped.erase(map);
-      } else if (ended == no_index && (writes(earlier.access) || writes(later.access)) && history.is_ordered(first, node)) {
+      } else if (ended == no_index && (writes(earlier.access) || writes(later.access)) &&
+                 history.is_ordered(first, node)) {
         note(first, earlier, Hazard::while_mapped);
       }
     }
@@ -136,14 +145,19 @@ class RaceFinder {
 
   /// Pairs from the same two lines of source are one race. Without lines, the memory must be the same too.
   void count_conflicts(Index second) {
-    std::sort(conflicts_.begin(), conflicts_.end(), [](const Conflict& a, const Conflict& b) { return a.key() < b.key(); });
+    std::sort(conflicts_.begin(), conflicts_.end(),
+              [](const Conflict& a, const Conflict& b) { return a.key() < b.key(); });
     is_racing.resize(data_.nodes.size());
     const Conflict* previous = nullptr;
     for (const Conflict& conflict : conflicts_) {
-      if (std::exchange(previous, &conflict) != nullptr && (&conflict)[-1].first == conflict.first && (&conflict)[-1].space == conflict.space) continue;
+      if (std::exchange(previous, &conflict) != nullptr && (&conflict)[-1].first == conflict.first &&
+          (&conflict)[-1].space == conflict.space)
+        continue;
       is_racing[conflict.first] = is_racing[second] = true;
-      const bool has_lines = data_.nodes[conflict.first].site().file != nullptr && data_.nodes[second].site().file != nullptr;
-      const Key key{kinds_.of(conflict.first), kinds_.of(second), has_lines ? no_index : conflict.space, conflict.hazard, conflict.is_uncertain};
+      const bool has_lines =
+          data_.nodes[conflict.first].site().file != nullptr && data_.nodes[second].site().file != nullptr;
+      const Key key{kinds_.of(conflict.first), kinds_.of(second), has_lines ? no_index : conflict.space,
+                    conflict.hazard, conflict.is_uncertain};
       auto known = by_key_.find(key);
       if (known == by_key_.end()) {
         if (races.size() == max_races) {
@@ -163,25 +177,30 @@ class RaceFinder {
   }
 
   void finish(Race& race, const std::vector<std::string>& memories) {
-    for (std::size_t at = 0; at < memories.size(); ++at) (race.memory += at == 0 ? "" : ", ") += at < 3 ? memories[at] : "...";
+    for (std::size_t at = 0; at < memories.size(); ++at)
+      (race.memory += at == 0 ? "" : ", ") += at < 3 ? memories[at] : "...";
     const Node& first = data_.nodes[race.first];
     const Node& second = data_.nodes[race.second];
     const bool first_reads = race.hazard == Hazard::write_after_read;
     const bool second_reads = race.hazard == Hazard::read_after_write;
     const auto verb = [](const Node& node, bool only_reads) {
-      return node.data().launch != nullptr ? (only_reads ? " may read " : " may write ") : only_reads ? " reads " : " writes ";
+      return node.data().launch != nullptr ? (only_reads ? " may read " : " may write ")
+             : only_reads                  ? " reads "
+                                           : " writes ";
     };
     if (race.hazard == Hazard::while_mapped) {
-      race.text = command_text(data_, second) + " uses " + race.memory + " while " + command_text(data_, first) + " has it mapped. Unmap it first.";
+      race.text = command_text(data_, second) + " uses " + race.memory + " while " + command_text(data_, first) +
+                  " has it mapped. Unmap it first.";
       return;
     }
-    race.text = command_text(data_, second) + verb(second, second_reads) + race.memory + ", which " + command_text(data_, first) +
-                verb(first, first_reads) + "with nothing to order them. ";
+    race.text = command_text(data_, second) + verb(second, second_reads) + race.memory + ", which " +
+                command_text(data_, first) + verb(first, first_reads) + "with nothing to order them. ";
     if (first.data().replay != nullptr && first.data().replay == second.data().replay) {
       race.text += "Make the later one wait for the sync point of " + first.name() + '.';
     } else {
-      race.text += "Put the event of " + (first.is_replayed() ? "the earlier replay" : first.name()) + " in the wait list of " +
-                   (second.is_replayed() ? "the later replay" : "this " + second.name()) + '.';
+      race.text += "Put the event of " + (first.is_replayed() ? "the earlier replay" : first.name()) +
+                   " in the wait list of " + (second.is_replayed() ? "the later replay" : "this " + second.name()) +
+                   '.';
     }
   }
 

@@ -53,8 +53,10 @@ inline std::int64_t time_origin(const SnapshotData& data) {
 /// The wait that a blocking command made, by node, or `no_index`.
 inline Index own_wait(const SnapshotData& data, const Node& node) {
   const Index wait = data.order.completed_by[node.data().vertex];
-  return wait != no_index && data.waits[wait].described().op() == node.data().described().op() && data.waits[wait].nodes_before > 0 &&
-         &data.nodes[data.waits[wait].nodes_before - 1] == &node ? wait : no_index;
+  return wait != no_index && data.waits[wait].described().op() == node.data().described().op() &&
+                 data.waits[wait].nodes_before > 0 && &data.nodes[data.waits[wait].nodes_before - 1] == &node
+             ? wait
+             : no_index;
 }
 
 /// A command is queued during its enqueue call, so no device's clock can be further behind the host's than this.
@@ -63,7 +65,8 @@ inline std::unordered_map<const void*, std::int64_t> clock_offsets(const Snapsho
   for (std::size_t node = 0; node < data.node_times.size(); ++node) {
     const Measured& times = data.node_times[node];
     if (!times.has_device_times()) continue;
-    const std::int64_t offset = times.host_start - static_cast<std::int64_t>(times.queued != 0 ? times.queued : times.start);
+    const std::int64_t offset =
+        times.host_start - static_cast<std::int64_t>(times.queued != 0 ? times.queued : times.start);
     std::int64_t& best = offsets.try_emplace(data.devices[data.nodes[node].queue()], offset).first->second;
     best = std::max(best, offset);
   }
@@ -79,7 +82,8 @@ inline void find_critical_path(const SnapshotData& data, Timing& timing) {
     for (const Link& link : dag.links_to(vertex)) {
       if (total[link.from] >= total[vertex]) total[vertex] = total[previous[vertex] = link.from];
     }
-    if (!dag.is_junction(vertex) && timing.on_device[dag.node(vertex)]) total[vertex] += timing.on_device[dag.node(vertex)]->length();
+    if (!dag.is_junction(vertex) && timing.on_device[dag.node(vertex)])
+      total[vertex] += timing.on_device[dag.node(vertex)]->length();
     if (total[vertex] >= total[last]) last = vertex;
   }
   timing.critical_time = total[last];
@@ -95,7 +99,8 @@ inline std::vector<Index> by_start(const std::vector<std::optional<Timing::Inter
   for (Index node = 0; node < intervals.size(); ++node) {
     if (intervals[node]) nodes.push_back(node);
   }
-  std::stable_sort(nodes.begin(), nodes.end(), [&](Index a, Index b) { return intervals[a]->start < intervals[b]->start; });
+  std::stable_sort(nodes.begin(), nodes.end(),
+                   [&](Index a, Index b) { return intervals[a]->start < intervals[b]->start; });
   return nodes;
 }
 
@@ -109,7 +114,8 @@ inline void find_idle_gaps(const SnapshotData& data, Timing& timing) {
     *timing.busy += std::max(run.end, until) - std::max(run.start, until);
     until = std::max(until, run.end);
   }
-  std::stable_sort(timing.idle_gaps.begin(), timing.idle_gaps.end(), [](const auto& a, const auto& b) { return a.length > b.length; });
+  std::stable_sort(timing.idle_gaps.begin(), timing.idle_gaps.end(),
+                   [](const auto& a, const auto& b) { return a.length > b.length; });
 }
 
 inline Timing analyze_time(const SnapshotData& data) {
@@ -128,11 +134,15 @@ inline Timing analyze_time(const SnapshotData& data) {
     const Measured& times = data.node_times[node];
     if (times.host_start == 0) continue;
     timing.on_host[node] = place(times.host_start, times.host_end);
-    *(own_wait(data, data.nodes[node]) != no_index ? timing.waiting : timing.submitting) += timing.on_host[node]->length();
+    *(own_wait(data, data.nodes[node]) != no_index ? timing.waiting : timing.submitting) +=
+        timing.on_host[node]->length();
     // A marker does no work, and some drivers count its waiting as running.
-    if (!times.has_device_times() || (is_marker_or_barrier(data.nodes[node].data().described().op()) && !data.nodes[node].is_replayed())) continue;
+    if (!times.has_device_times() ||
+        (is_marker_or_barrier(data.nodes[node].data().described().op()) && !data.nodes[node].is_replayed()))
+      continue;
     const std::int64_t offset = offsets.at(data.devices[data.nodes[node].queue()]);
-    timing.on_device[node] = place(static_cast<std::int64_t>(times.start) + offset, static_cast<std::int64_t>(times.end) + offset);
+    timing.on_device[node] =
+        place(static_cast<std::int64_t>(times.start) + offset, static_cast<std::int64_t>(times.end) + offset);
   }
   for (const Measured& times : data.wait_times) {
     if (times.host_start != 0) *timing.waiting += place(times.host_start, times.host_end).length();

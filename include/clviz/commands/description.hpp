@@ -251,9 +251,9 @@ CLVIZ_ALWAYS_INLINE void describe_launch(LaunchWords& words, const KernelInfo& k
   }
   values[count + count / 8] = heads;
   for (std::size_t index = 0; arguments.any_extra() && index < count; ++index) {
- const std::size_t size = arguments[index].extra_words();
- std::copy_n(arguments.extra(index), size, words.extend(size));
-}
+    const std::size_t size = arguments[index].extra_words();
+    std::copy_n(arguments.extra(index), size, words.extend(size));
+  }
 }
 
 struct DescribedArgument {
@@ -261,7 +261,7 @@ struct DescribedArgument {
   ArgumentKind kind;
   std::size_t size;
   const Word* value;
- const Word* allocation;  ///< Of a pointer: its start and size.
+  const Word* allocation;  ///< Of a pointer: its start and size.
 
   const MemoryInfo& object() const { return *from_word<const MemoryInfo>(*value); }
 };
@@ -282,7 +282,7 @@ class DescribedLaunch {
       const Arguments::Slot slot{values[index],
                                  static_cast<Arguments::Head>(values[count + index / 8] >> index % 8 * 8)};
       visit(DescribedArgument{index, slot.kind(), slot.size(), slot.is_wide() ? wide : values + index, wide});
- wide += slot.extra_words();
+      wide += slot.extra_words();
     }
   }
 

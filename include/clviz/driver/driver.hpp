@@ -58,7 +58,7 @@ Result CL_API_CALL unavailable([[maybe_unused]] Parameters... parameters) {
     (report(parameters), ...);
     return nullptr;
   } else if constexpr (!std::is_void_v<Result>) {
- return CL_INVALID_OPERATION;
+    return CL_INVALID_OPERATION;
   }
 }
 

@@ -32,8 +32,8 @@ struct Extensions {
 
   cl_int(CL_API_CALL* clGetMemAllocInfoINTEL)(cl_context, const void*, cl_uint, size_t, void*, size_t*) = unavailable;
 
- cl_platform_id platform;
- const Extensions* next;
+  cl_platform_id platform;
+  const Extensions* next;
 
   CLVIZ_COLD Extensions(cl_platform_id owner, const Extensions* others) : platform(owner), next(others) {
     if (platform == nullptr) return;
@@ -46,7 +46,7 @@ struct Extensions {
     CLVIZ_LOAD(clEnqueueMigrateMemINTEL);
     CLVIZ_LOAD(clEnqueueMemAdviseINTEL);
     CLVIZ_LOAD(clSetKernelArgMemPointerINTEL);
- CLVIZ_LOAD(clGetMemAllocInfoINTEL);
+    CLVIZ_LOAD(clGetMemAllocInfoINTEL);
 #undef CLVIZ_LOAD
   }
 };

@@ -143,16 +143,19 @@ CLVIZ_HOOK void clSVMFree(cl_context context, void* start) {
   driver().clSVMFree(context, start);
 }
 
-CLVIZ_HOOK cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id* devices, const char* options, void (*notify)(cl_program, void*), void* data) {
+CLVIZ_HOOK cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id* devices, const char* options,
+                                 void (*notify)(cl_program, void*), void* data) {
   using namespace clviz::detail;
   the<ProgramTable>().forget(program);
   return driver().clBuildProgram(program, count, devices, options, notify, data);
 }
 
-CLVIZ_HOOK cl_program clLinkProgram(cl_context context, cl_uint count, const cl_device_id* devices, const char* options, cl_uint input_count,
-    const cl_program* inputs, void (*notify)(cl_program, void*), void* data, cl_int* error) {
+CLVIZ_HOOK cl_program clLinkProgram(cl_context context, cl_uint count, const cl_device_id* devices, const char* options,
+                                    cl_uint input_count, const cl_program* inputs, void (*notify)(cl_program, void*),
+                                    void* data, cl_int* error) {
   using namespace clviz::detail;
-  cl_program linked = driver().clLinkProgram(context, count, devices, options, input_count, inputs, notify, data, error);
+  cl_program linked =
+      driver().clLinkProgram(context, count, devices, options, input_count, inputs, notify, data, error);
   the<ProgramTable>().forget(linked);
   return linked;
 }

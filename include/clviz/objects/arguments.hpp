@@ -3,7 +3,6 @@
 #include <cstring>
 #include <vector>
 
-
 #include "clviz/objects/allocations.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
@@ -36,9 +35,9 @@ class Arguments {
     std::size_t size() const { return head >> 4U != 0 ? head >> 4U : static_cast<std::size_t>(bits); }
     bool is_wide() const { return head == head_of(ArgumentKind::bytes); }
     bool is_pointer() const { return kind() == ArgumentKind::svm || kind() == ArgumentKind::usm; }
- /// The words that do not fit in the slot: a wide value, or the allocation of a pointer.
- std::size_t extra_words() const { return is_wide() ? words_for(size()) : is_pointer() ? 2 : 0; }
- bool may_be_handle() const { return head == head_of(ArgumentKind::bytes, sizeof(void*)) && bits != 0; }
+    /// The words that do not fit in the slot: a wide value, or the allocation of a pointer.
+    std::size_t extra_words() const { return is_wide() ? words_for(size()) : is_pointer() ? 2 : 0; }
+    bool may_be_handle() const { return head == head_of(ArgumentKind::bytes, sizeof(void*)) && bits != 0; }
   };
 
   Arguments() = default;
@@ -47,7 +46,7 @@ class Arguments {
   std::size_t size() const { return slots_.size(); }
   const Slot& operator[](std::size_t index) const { return slots_[index]; }
   bool any_extra() const { return !wide_.empty(); }
- const Word* extra(std::size_t index) const { return wide_[index].data(); }
+  const Word* extra(std::size_t index) const { return wide_[index].data(); }
 
   /// The value of a `bytes` argument, padded with zeros to whole words.
   const Word* value(std::size_t index) const {
@@ -99,9 +98,9 @@ class Arguments {
   }
 
   void set_pointer(std::size_t index, ArgumentKind kind, const void* pointer, const Allocation& allocation) {
- wide_.resize(slots_.size());
- wide_[index].assign(allocation.begin(), allocation.end());
- slots_[index] = {to_word(pointer), head_of(kind, sizeof pointer)};
+    wide_.resize(slots_.size());
+    wide_[index].assign(allocation.begin(), allocation.end());
+    slots_[index] = {to_word(pointer), head_of(kind, sizeof pointer)};
   }
 
  private:

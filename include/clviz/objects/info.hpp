@@ -39,7 +39,7 @@ class UserName {
 struct QueueInfo {
   std::uint64_t serial = 0;  ///< From 1, never reused.
   bool in_order = true;
- const void* device = nullptr;
+  const void* device = nullptr;
   UserName name;
 };
 
@@ -52,8 +52,8 @@ struct MemoryInfo : Info {
   std::size_t size = 0;
   std::shared_ptr<const MemoryInfo> parent;  ///< Of a sub-buffer, or of an image made from another object.
   std::size_t offset = 0;                    ///< In the parent.
-  const void* host = nullptr;  ///< The application's memory, if that is what it uses.
- std::size_t pixel_size = 0;                ///< Zero unless this is an image.
+  const void* host = nullptr;                ///< The application's memory, if that is what it uses.
+  std::size_t pixel_size = 0;                ///< Zero unless this is an image.
   std::array<std::size_t, 3> pixels{};       ///< Along each coordinate of an image; one of them may count layers.
   UserName name;
 
@@ -68,14 +68,14 @@ constexpr bool reads(Access access) { return access == Access::read || access ==
 constexpr bool writes(Access access) { return access == Access::write || access == Access::read_write; }
 
 struct ProgramText {
- std::string source, options;
+  std::string source, options;
 };
 
 struct KernelInfo : Info {
   std::string name;
   std::size_t argument_count = 0;
- std::vector<Access> declared;  ///< For each argument, if the driver says.
- std::shared_ptr<const ProgramText> program;  ///< Null unless it was built from source.
+  std::vector<Access> declared;                ///< For each argument, if the driver says.
+  std::shared_ptr<const ProgramText> program;  ///< Null unless it was built from source.
 };
 
 struct ScopeInfo : Info {

@@ -153,7 +153,9 @@ inline cl_int set_pointer_argument(cl_kernel kernel, cl_uint index, ArgumentKind
   if (error != CL_SUCCESS) return error;
   keep_books([&] {
     if (Arguments* arguments = the<KernelTable>().change_arguments(kernel, index)) {
-      arguments->set_pointer(index, kind, pointer, kind == ArgumentKind::svm ? the<SvmAllocations>().around(pointer) : usm_allocation_around(kernel, pointer));
+      arguments->set_pointer(
+          index, kind, pointer,
+          kind == ArgumentKind::svm ? the<SvmAllocations>().around(pointer) : usm_allocation_around(kernel, pointer));
     }
   });
   return CL_SUCCESS;

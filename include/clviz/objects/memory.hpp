@@ -40,7 +40,7 @@ class MemoryTable : public TableOf<MemoryEntry> {
     made->flags = info<cl_mem_flags>(clGetMemObjectInfo, memory, CL_MEM_FLAGS);
     made->size = info<std::size_t>(clGetMemObjectInfo, memory, CL_MEM_SIZE);
     if ((made->flags & CL_MEM_USE_HOST_PTR) != 0) made->host = info<void*>(clGetMemObjectInfo, memory, CL_MEM_HOST_PTR);
- if (is_image_type(made->type)) {
+    if (is_image_type(made->type)) {
       const auto count = [&](cl_uint name) {
         return std::max<std::size_t>(1, info<std::size_t>(clGetImageInfo, memory, name));
       };

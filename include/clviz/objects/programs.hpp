@@ -66,14 +66,16 @@ class ProgramTable {
     auto made = std::make_shared<Known>();
     if (!text.source.empty()) {
       std::shared_ptr<const ProgramText>& equal = by_text_[std::hash<std::string>()(text.source + text.options)];
-      if (equal == nullptr || equal->source != text.source || equal->options != text.options) equal = std::make_shared<ProgramText>(std::move(text));
+      if (equal == nullptr || equal->source != text.source || equal->options != text.options)
+        equal = std::make_shared<ProgramText>(std::move(text));
       made->text = equal;
     }
     if (sees_builds) by_handle_[program] = made;
     return made;
   }
 
-  static std::shared_ptr<const KernelInfo> read_kernel(cl_kernel kernel, const std::string& name, std::shared_ptr<const ProgramText> text) {
+  static std::shared_ptr<const KernelInfo> read_kernel(cl_kernel kernel, const std::string& name,
+                                                       std::shared_ptr<const ProgramText> text) {
     const auto made = std::make_shared<KernelInfo>();
     made->name = name;
     made->argument_count = info<cl_uint>(clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
@@ -85,9 +87,13 @@ class ProgramTable {
       const auto space = info<cl_kernel_arg_address_qualifier>(query, kernel, CL_KERNEL_ARG_ADDRESS_QUALIFIER);
       if (space == 0) break;
       const auto access = info<cl_kernel_arg_access_qualifier>(query, kernel, CL_KERNEL_ARG_ACCESS_QUALIFIER);
-      const bool is_const = (info<cl_kernel_arg_type_qualifier>(query, kernel, CL_KERNEL_ARG_TYPE_QUALIFIER) & CL_KERNEL_ARG_TYPE_CONST) != 0;
-      const bool only_reads = is_const || space == CL_KERNEL_ARG_ADDRESS_CONSTANT || access == CL_KERNEL_ARG_ACCESS_READ_ONLY;
-      made->declared.push_back(access == CL_KERNEL_ARG_ACCESS_WRITE_ONLY ? Access::write : only_reads ? Access::read : Access::read_write);
+      const bool is_const = (info<cl_kernel_arg_type_qualifier>(query, kernel, CL_KERNEL_ARG_TYPE_QUALIFIER) &
+                             CL_KERNEL_ARG_TYPE_CONST) != 0;
+      const bool only_reads =
+          is_const || space == CL_KERNEL_ARG_ADDRESS_CONSTANT || access == CL_KERNEL_ARG_ACCESS_READ_ONLY;
+      made->declared.push_back(access == CL_KERNEL_ARG_ACCESS_WRITE_ONLY ? Access::write
+                               : only_reads                              ? Access::read
+                                                                         : Access::read_write);
     }
     return made;
   }
@@ -97,7 +103,9 @@ class ProgramTable {
   std::unordered_map<std::size_t, std::shared_ptr<const ProgramText>> by_text_;
 };
 
-inline std::shared_ptr<const KernelInfo> describe_kernel(cl_kernel kernel) { return the<ProgramTable>().describe(kernel); }
+inline std::shared_ptr<const KernelInfo> describe_kernel(cl_kernel kernel) {
+  return the<ProgramTable>().describe(kernel);
+}
 
 }  // namespace detail
 CLVIZ_END_NAMESPACE

@@ -38,9 +38,7 @@ class Reach {
     return ask(from, to, unlimited) == Answer::yes;
   }
 
-  
-
-/// Calls `visit(link, answer)` for each edge into `to`, saying whether a longer path implies it.
+  /// Calls `visit(link, answer)` for each edge into `to`, saying whether a longer path implies it.
   /// Searching draws on `budget`.
   template <class Visit>
   void find_implied(Vertex to, std::size_t& budget, Visit visit) {

@@ -25,7 +25,7 @@ class DotWriter {
     print_dot_opening(out_);
     print_nodes();
     picture_.draws_dag() ? print_dag(picture_.dag()) : print_arrows();
-    
+
     print_dot_closing(out_, data_.queues, options_.color, !picture_.timing.busy, edge_kinds_, picture_.notes);
   }
 
@@ -34,7 +34,9 @@ class DotWriter {
     std::vector<Index> order = large_vector<Index>(data_.nodes.size());
     std::iota(order.begin(), order.end(), Index{0});
     // Grouping by thread keeps another thread's commands from splitting a scope.
-    const auto key = [&](Index node) { return std::pair(data_.order.awaited_by[data_.nodes[node].data().vertex], data_.nodes[node].data().thread); };
+    const auto key = [&](Index node) {
+      return std::pair(data_.order.awaited_by[data_.nodes[node].data().vertex], data_.nodes[node].data().thread);
+    };
     const auto before = [&](Index a, Index b) { return key(a) < key(b); };
     if (!std::is_sorted(order.begin(), order.end(), before)) std::stable_sort(order.begin(), order.end(), before);
     return order;
@@ -43,7 +45,8 @@ class DotWriter {
   void print_nodes() {
     const std::vector<Index> order = picture_.is_condensed() ? picture_.shown : all_by_cluster();
     const bool is_plain = !picture_.is_condensed() && picture_.is_racing.empty() && !picture_.timing.busy;
-    for (std::size_t at = 0; picture_.timing.busy && at < order.size(); ++at) hottest_ = std::max(hottest_, picture_.box(order[at]).time.value_or(Duration()));
+    for (std::size_t at = 0; picture_.timing.busy && at < order.size(); ++at)
+      hottest_ = std::max(hottest_, picture_.box(order[at]).time.value_or(Duration()));
     DotClusters clusters(data_, picture_, options_.verbose, out_);
     for (const Index index : order) {
       if (picture_.summary == Picture::Summary::none) clusters.enter(index);
@@ -58,7 +61,8 @@ class DotWriter {
   const std::string& plain_attributes(const Node& node) {
     const NodeData& data = node.data();
     const std::tuple key(data.description, data.launch, data.queue, data.thread);
-    Cached& entry = cache_[(mix(mix(data.queue, to_word(data.description)), to_word(data.launch)) >> 32U) * cache_.size() >> 32U];
+    Cached& entry =
+        cache_[(mix(mix(data.queue, to_word(data.description)), to_word(data.launch)) >> 32U) * cache_.size() >> 32U];
     if (entry.key != key) make_attributes(entry.text, node, {});
     entry.key = key;
     return entry.text;
@@ -70,7 +74,8 @@ class DotWriter {
     const auto box = static_cast<Index>(&node - data_.nodes.data());
     for (std::size_t at = 0; at < std::min(picture_.races.size(), Picture::max_named_races); ++at) {
       const Race& race = picture_.races[at];
-      if (picture_.box_of(static_cast<Index>(race.first)) == box || picture_.box_of(static_cast<Index>(race.second)) == box) {
+      if (picture_.box_of(static_cast<Index>(race.first)) == box ||
+          picture_.box_of(static_cast<Index>(race.second)) == box) {
         mark += fmt::format("{}{}", mark.empty() ? " " : ", ", at + 1);
       }
     }
@@ -94,7 +99,8 @@ class DotWriter {
     if (box.is_racing) label_ += "\n" + race_mark(node);
     if (options_.verbose && !is_summary) {
       labels_.append_details(label_ += '\n', node);
-    } else if (is_command && (!options_.color || picture_.timing.busy) && data_.queues.size() > 1 && picture_.summary != Picture::Summary::by_queue) {
+    } else if (is_command && (!options_.color || picture_.timing.busy) && data_.queues.size() > 1 &&
+               picture_.summary != Picture::Summary::by_queue) {
       (label_ += '\n') += data_.queues[node.queue()].name;
     }
   }
@@ -110,7 +116,9 @@ class DotWriter {
     if (node.kind() != NodeKind::command) {
       text += node.kind() == NodeKind::external ? ", shape=ellipse, style=dashed" : ", shape=ellipse";
     } else if (options_.color) {
-      const double share = box.time && hottest_.count() > 0 ? static_cast<double>(box.time->count()) / static_cast<double>(hottest_.count()) : 0;
+      const double share = box.time && hottest_.count() > 0
+                               ? static_cast<double>(box.time->count()) / static_cast<double>(hottest_.count())
+                               : 0;
       ((text += ", fillcolor=\"") += picture_.timing.busy ? heat_color(share) : queue_color(node.queue())) += '"';
     }
     if (box.is_racing && options_.color) text += ", color=red, fontcolor=red";
@@ -120,11 +128,16 @@ class DotWriter {
 
   void print_dag(const Dag& dag) {
     std::array<std::string, edge_styles.size()> endings;
-    for (std::size_t kind = 0; kind < endings.size(); ++kind) endings[kind] = edge_ending(static_cast<EdgeKind>(kind), options_.color);
-    const auto print_vertex = [&](Vertex vertex) { dag.is_junction(vertex) ? out_ << "join_" << vertex : out_ << "node_" << dag.node(vertex); };
+    for (std::size_t kind = 0; kind < endings.size(); ++kind)
+      endings[kind] = edge_ending(static_cast<EdgeKind>(kind), options_.color);
+    const auto print_vertex = [&](Vertex vertex) {
+      dag.is_junction(vertex) ? out_ << "join_" << vertex : out_ << "node_" << dag.node(vertex);
+    };
     for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
       if (dag.is_junction(vertex) && !dag.links_to(vertex).empty()) {
-        out_ << "  join_" << vertex << " [shape=point, width=0.12, height=0.12, fillcolor=black, tooltip=\"all above come before all below\"];\n";
+        out_ << "  join_" << vertex
+             << " [shape=point, width=0.12, height=0.12, fillcolor=black, tooltip=\"all above come before all "
+                "below\"];\n";
       }
       for (const Link& link : dag.links_to(vertex)) {
         out_ << "  ";
@@ -141,7 +154,10 @@ class DotWriter {
     for (const auto& [arrow, count] : picture_.arrows) {
       std::string label = arrow.memory;
       const auto add = [&label](const std::string& text) { (label += label.empty() ? "" : ", ") += text; };
-      if (arrow.iterations != 0) add(arrow.iterations == 1 ? "next" : arrow.iterations == no_index ? "later" : fmt::format("{} later", arrow.iterations));
+      if (arrow.iterations != 0)
+        add(arrow.iterations == 1          ? "next"
+            : arrow.iterations == no_index ? "later"
+                                           : fmt::format("{} later", arrow.iterations));
       if (picture_.summary != Picture::Summary::none) add(fmt::format("x{}", count));
       std::string more = label.empty() ? "" : "label=" + dot_string(" " + label);
       if (arrow.iterations != 0) more += ", constraint=false";

@@ -18,7 +18,8 @@ class DotClusters {
   DotClusters(const SnapshotData& data, const Picture& picture, bool verbose, Sink& out)
       : data_(data), picture_(picture), verbose_(verbose), out_(out) {
     if (!picture.folding) return;
-    for (const Loop& loop : picture.folding->loops) depths_.push_back(std::max(shared_depth(loop), loop.parent != no_index ? depths_[loop.parent] : 0));
+    for (const Loop& loop : picture.folding->loops)
+      depths_.push_back(std::max(shared_depth(loop), loop.parent != no_index ? depths_[loop.parent] : 0));
   }
 
   /// Closes and opens frames until they are those of `node`.
@@ -72,7 +73,8 @@ class DotClusters {
       const Index node = picture_.folding->steps[position];
       if (previous != no_index && setting_of(node) == setting_of(previous)) continue;
       list_frames(node, previous == no_index ? shared : own);
-      if (previous != no_index) shared.erase(std::mismatch(shared.begin(), shared.end(), own.begin(), own.end()).first, shared.end());
+      if (previous != no_index)
+        shared.erase(std::mismatch(shared.begin(), shared.end(), own.begin(), own.end()).first, shared.end());
       previous = node;
     }
     return shared.size();
@@ -81,8 +83,10 @@ class DotClusters {
   void change_to(Index node) {
     list_frames(node, wanted_);
     if (const auto& folding = picture_.folding) {
-      for (Index loop = folding->innermost[folding->positions[node]]; loop != no_index; loop = folding->loops[loop].parent) {
-        wanted_.insert(wanted_.begin() + static_cast<std::ptrdiff_t>(depths_[loop]), {Frame::Kind::loop, &folding->loops[loop]});
+      for (Index loop = folding->innermost[folding->positions[node]]; loop != no_index;
+           loop = folding->loops[loop].parent) {
+        wanted_.insert(wanted_.begin() + static_cast<std::ptrdiff_t>(depths_[loop]),
+                       {Frame::Kind::loop, &folding->loops[loop]});
       }
     }
     switch_to(wanted_);
@@ -94,7 +98,8 @@ class DotClusters {
     for (auto frame = fresh; frame != wanted.end(); ++frame) {
       static constexpr std::array<const char*, 4> prefixes{"", "scope_", "replay_", "loop_"};
       const auto kind = static_cast<std::size_t>(frame->kind);
-      out_ << "  subgraph cluster_" << prefixes[kind] << counts_[kind]++ << " {\n    " << attributes_of(*frame) << "; labeljust=l;\n";
+      out_ << "  subgraph cluster_" << prefixes[kind] << counts_[kind]++ << " {\n    " << attributes_of(*frame)
+           << "; labeljust=l;\n";
     }
     open_ = wanted;
   }
@@ -105,21 +110,29 @@ class DotClusters {
     if (texts_.size() > 4096) texts_.clear();
     std::string& text = texts_[key];
     if (!text.empty()) return text;
-    const auto make = [&](const std::string& label, const std::string& tooltip, const char* style) -> const std::string& {
-      return text = fmt::format("label={}; tooltip={}; {}", dot_string(label), dot_string(tooltip.empty() ? label : tooltip, true), style);
+    const auto make = [&](const std::string& label, const std::string& tooltip,
+                          const char* style) -> const std::string& {
+      return text = fmt::format("label={}; tooltip={}; {}", dot_string(label),
+                                dot_string(tooltip.empty() ? label : tooltip, true), style);
     };
     switch (frame.kind) {
       case Frame::Kind::wait: {
         const std::string site = site_text(wait->described().site());
-        return make(wait_text(*wait) + (verbose_ && !site.empty() ? " " + site : ""), site, "style=solid; color=gray50; penwidth=1");
+        return make(wait_text(*wait) + (verbose_ && !site.empty() ? " " + site : ""), site,
+                    "style=solid; color=gray50; penwidth=1");
       }
-      case Frame::Kind::scope: return make(static_cast<const ScopeInfo*>(frame.subject)->name, "", R"(style="rounded,dashed"; color=gray60; penwidth=1)");
+      case Frame::Kind::scope:
+        return make(static_cast<const ScopeInfo*>(frame.subject)->name, "",
+                    R"(style="rounded,dashed"; color=gray60; penwidth=1)");
       case Frame::Kind::replay: {
         const auto& replay = *static_cast<const ReplayData*>(frame.subject);
         const auto& time = picture_.timing.busy ? picture_.timing.on_device[replay.first_node] : std::nullopt;
-        return make("command buffer" + (time ? ", " + duration_text(time->length()) : ""), site_text(replay.call.site()), "style=rounded; color=gray40; penwidth=2");
+        return make("command buffer" + (time ? ", " + duration_text(time->length()) : ""),
+                    site_text(replay.call.site()), "style=rounded; color=gray40; penwidth=2");
       }
-      default: return make("x" + std::to_string(static_cast<const Loop*>(frame.subject)->count), "details are those of the first iteration", "style=solid; color=black; penwidth=2");
+      default:
+        return make("x" + std::to_string(static_cast<const Loop*>(frame.subject)->count),
+                    "details are those of the first iteration", "style=solid; color=black; penwidth=2");
     }
   }
 

@@ -67,8 +67,9 @@ inline void print_dot_closing(Sink& out, const std::vector<RecordedQueue>& queue
   constexpr std::size_t max_queues = 1024;
   std::vector<std::string> cells;
   for (std::size_t queue = 0; queue < std::min(queues.size(), max_queues); ++queue) {
-    cells.push_back(fmt::format(R"(<td border="1" bgcolor="{}">{} ({})</td>)", color && fills_by_queue ? queue_color(queue) : "white",
-                                dot_html(queues[queue].name), queues[queue].in_order ? "in order" : "out of order"));
+    cells.push_back(fmt::format(R"(<td border="1" bgcolor="{}">{} ({})</td>)",
+                                color && fills_by_queue ? queue_color(queue) : "white", dot_html(queues[queue].name),
+                                queues[queue].in_order ? "in order" : "out of order"));
   }
   if (queues.size() > max_queues) cells.push_back(fmt::format("<td>and {} more</td>", queues.size() - max_queues));
   std::string rows;

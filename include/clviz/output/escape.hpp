@@ -75,7 +75,12 @@ inline std::string dot_string(std::string_view text, bool is_tooltip = false) {
 
 inline void append_json_string(std::string& out, std::string_view text) {
   const auto replace = [](char character) -> const char* {
-    return character == '"' ? "\\\"" : character == '\\' ? R"(\\)" : character == '\n' ? "\\n" : character == '\t' ? "\\t" : character == '\r' ? "\\r" : nullptr;
+    return character == '"'    ? "\\\""
+           : character == '\\' ? R"(\\)"
+           : character == '\n' ? "\\n"
+           : character == '\t' ? "\\t"
+           : character == '\r' ? "\\r"
+                               : nullptr;
   };
   append_escaped(out += '"', text, replace);
   out += '"';

@@ -9,7 +9,6 @@
 #include <string>
 #include <string_view>
 
-
 #include "clviz/analysis/identity.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
@@ -20,14 +19,16 @@ inline std::string wait_text(const WaitData& wait) { return op_text(wait.describ
 inline std::string duration_text(std::chrono::nanoseconds duration) {
   const auto ns = static_cast<double>(duration.count());
   if (ns < 999.5) return fmt::format("{:.0f} ns", ns);
-  return ns < 999.5e3 ? fmt::format("{:.3g} us", ns / 1e3) : ns < 999.5e6 ? fmt::format("{:.3g} ms", ns / 1e6) : fmt::format("{:.2f} s", ns / 1e9);
+  return ns < 999.5e3   ? fmt::format("{:.3g} us", ns / 1e3)
+         : ns < 999.5e6 ? fmt::format("{:.3g} ms", ns / 1e6)
+                        : fmt::format("{:.2f} s", ns / 1e9);
 }
 
 class Labels {
  public:
   explicit Labels(const SnapshotData& data) : data_(data), names_(data) {}
 
-/// The node's name, and below it the device memory of a command that is not a launch.
+  /// The node's name, and below it the device memory of a command that is not a launch.
   void append_title(std::string& out, const Node& node) {
     out += node.name();
     std::size_t shown = 0;

@@ -17,12 +17,12 @@
 CLVIZ_BEGIN_NAMESPACE
 
 struct DotOptions {
-  bool reduce = true;     ///< Leave out edges that others imply.
-  bool fold = true;       ///< Above a screenful, draw repeated work once, and summarise what is still too large.
-  bool color = true;      ///< Tell queues apart by colour rather than by name.
-  bool verbose = false;   ///< Put the details in the boxes rather than in tooltips.
-  bool races = true;      ///< Look for races and draw them in red.
-  bool data_flow = false; ///< Draw which command feeds which, through which memory, instead of what orders them.
+  bool reduce = true;      ///< Leave out edges that others imply.
+  bool fold = true;        ///< Above a screenful, draw repeated work once, and summarise what is still too large.
+  bool color = true;       ///< Tell queues apart by colour rather than by name.
+  bool verbose = false;    ///< Put the details in the boxes rather than in tooltips.
+  bool races = true;       ///< Look for races and draw them in red.
+  bool data_flow = false;  ///< Draw which command feeds which, through which memory, instead of what orders them.
 };
 
 namespace detail {
@@ -30,7 +30,7 @@ namespace detail {
 class Picture {
  public:
   static constexpr std::size_t screenful = 50;
- static constexpr std::size_t max_named_races = 8;
+  static constexpr std::size_t max_named_races = 8;
   /// Graphviz takes seconds beyond these.
   static constexpr std::size_t max_boxes = 400, max_arrows = 1000;
   static constexpr std::size_t max_summary_boxes = 60, max_summary_arrows = 150;
@@ -66,7 +66,8 @@ class Picture {
   std::vector<bool> is_racing, is_critical;  ///< By node, or empty.
   Timing timing;
 
-  Picture(const SnapshotData& data, const DotOptions& options) : notes(data.gaps), timing(analyze_time(data)), data_(data), options_(options) {
+  Picture(const SnapshotData& data, const DotOptions& options)
+      : notes(data.gaps), timing(analyze_time(data)), data_(data), options_(options) {
     if (options.races) add_races();
     add_times();
     if (!options.data_flow) simplify_order();
@@ -97,12 +98,15 @@ class Picture {
     notes = races.gaps;
     for (std::size_t at = 0; at < std::min(races.size(), max_named_races); ++at) {
       const Race& race = races[at];
-      notes.push_back("Race " + std::to_string(at + 1) + (race.certain ? ": " : " (possible): ") + data_.nodes[race.first].name() + " and " + data_.nodes[race.second].name() + " on " + race.memory);
+      notes.push_back("Race " + std::to_string(at + 1) + (race.certain ? ": " : " (possible): ") +
+                      data_.nodes[race.first].name() + " and " + data_.nodes[race.second].name() + " on " +
+                      race.memory);
     }
-    if (races.size() > max_named_races) notes.push_back("find_races has " + std::to_string(races.size() - max_named_races) + " more.");
+    if (races.size() > max_named_races)
+      notes.push_back("find_races has " + std::to_string(races.size() - max_named_races) + " more.");
   }
 
-void add_times() {
+  void add_times() {
     if (timing.elapsed && !timing.busy) notes.emplace_back("Device times are unavailable.");
     if (!timing.busy) return;
     notes.emplace_back("Heat is device time; thick borders are the critical path.");
@@ -113,35 +117,44 @@ void add_times() {
   void simplify_order() {
     if (dag().has_junctions()) simplified_ = dissolve_junctions(dag(), 16);
     bool has_join = false;
-    for (Vertex vertex = 0; options_.reduce && vertex < dag().size() && !has_join; ++vertex) has_join = dag().links_to(vertex).size() > 1;
+    for (Vertex vertex = 0; options_.reduce && vertex < dag().size() && !has_join; ++vertex)
+      has_join = dag().links_to(vertex).size() > 1;
     if (!has_join) return;
     Reduced reduced = reduce(dag());
     simplified_ = std::move(reduced.dag);
-    if (reduced.undecided != 0) notes.push_back(std::to_string(reduced.undecided) + " edges were too costly to check and may be implied by others.");
+    if (reduced.undecided != 0)
+      notes.push_back(std::to_string(reduced.undecided) +
+                      " edges were too costly to check and may be implied by others.");
   }
 
   void condense() {
     if (try_folding(true)) return;
     if (try_folding(false)) {
- notes.emplace_back("Repeats were folded although their sizes differ.");
- return;
-}
+      notes.emplace_back("Repeats were folded although their sizes differ.");
+      return;
+    }
     folding.reset();
     std::map<std::pair<Index, std::string_view>, Index> first_of_kind;
     for (const Summary level : {Summary::by_name, Summary::by_queue}) {
       summary = level;
       first_of_kind.clear();
-      const bool fits = show([&](Index node) {
-        const Index queue = data_.nodes[node].data().queue;
-        const std::pair key(queue, level == Summary::by_name ? std::string_view(data_.nodes[node].name()) : "");
-        const bool is_rest = level == Summary::by_queue && first_of_kind.size() == max_summary_boxes && first_of_kind.count(key) == 0;
-        return is_rest ? shown.back() : first_of_kind.try_emplace(key, node).first->second;
-      }, max_summary_boxes);
+      const bool fits = show(
+          [&](Index node) {
+            const Index queue = data_.nodes[node].data().queue;
+            const std::pair key(queue, level == Summary::by_name ? std::string_view(data_.nodes[node].name()) : "");
+            const bool is_rest = level == Summary::by_queue && first_of_kind.size() == max_summary_boxes &&
+                                 first_of_kind.count(key) == 0;
+            return is_rest ? shown.back() : first_of_kind.try_emplace(key, node).first->second;
+          },
+          max_summary_boxes);
       if (fits) break;
     }
     add_arrows();
-    notes.push_back("Too large to draw, so summarised: a box is all the " + std::string(summary == Summary::by_name ? "commands of one name on a queue." : "commands of a queue.") +
-                    (data_.queues.size() > max_summary_boxes ? " The last has all further queues." : "") + " Turn off DotOptions::fold for every node.");
+    notes.push_back(
+        "Too large to draw, so summarised: a box is all the " +
+        std::string(summary == Summary::by_name ? "commands of one name on a queue." : "commands of a queue.") +
+        (data_.queues.size() > max_summary_boxes ? " The last has all further queues." : "") +
+        " Turn off DotOptions::fold for every node.");
     keep_heaviest_arrows();
   }
 
@@ -161,7 +174,9 @@ void add_times() {
       if (shown.size() > limit) return false;
       count(boxes[chosen], chosen, node);
     }
-    if (folding) std::sort(shown.begin(), shown.end(), [&](Index a, Index b) { return folding->positions[a] < folding->positions[b]; });
+    if (folding)
+      std::sort(shown.begin(), shown.end(),
+                [&](Index a, Index b) { return folding->positions[a] < folding->positions[b]; });
     return true;
   }
 
@@ -175,11 +190,13 @@ void add_times() {
 
   void count(Box& box, Index chosen, Index node) const {
     ++box.count;
-    box.varies = box.varies || (chosen != node && data_.nodes[node].data().launch == nullptr && objects_of(chosen) != objects_of(node));
+    box.varies = box.varies || (chosen != node && data_.nodes[node].data().launch == nullptr &&
+                                objects_of(chosen) != objects_of(node));
     box.is_racing = box.is_racing || (!is_racing.empty() && is_racing[node]);
     if (!timing.busy) return;
     box.is_critical = box.is_critical || is_critical[node];
-    if (timing.on_device[node] && !data_.nodes[node].is_replayed()) box.time = box.time.value_or(Duration()) + timing.on_device[node]->length();
+    if (timing.on_device[node] && !data_.nodes[node].is_replayed())
+      box.time = box.time.value_or(Duration()) + timing.on_device[node]->length();
   }
 
   bool add_arrows(std::size_t limit = ~std::size_t{0}) {
@@ -192,8 +209,10 @@ void add_times() {
     if (options_.data_flow) {
       MemoryNames names(data_);
       DataFlow::for_each(data_, [&](const Dependency& flow) {
-        if (flow.from == no_index && flow.carries_data && !std::exchange(flow_is_cut_, true)) notes.emplace_back("Where more than 32 commands feed one, the rest are left out.");
-        if (flow.from != no_index && flow.carries_data) add(flow.from, flow.to, EdgeKind::queue_order, names.of(flow.memory.kind, flow.memory.subject));
+        if (flow.from == no_index && flow.carries_data && !std::exchange(flow_is_cut_, true))
+          notes.emplace_back("Where more than 32 commands feed one, the rest are left out.");
+        if (flow.from != no_index && flow.carries_data)
+          add(flow.from, flow.to, EdgeKind::queue_order, names.of(flow.memory.kind, flow.memory.subject));
       });
       return arrows.size() <= limit;
     }
@@ -204,14 +223,16 @@ void add_times() {
       for (const Link& link : dag().links_to(vertex)) {
         sources.assign(1, dag().node(link.from));
         if (dag().is_junction(link.from)) sources = feeders[link.from];
-        for (const Index source : sources) dag().is_junction(vertex) ? feed(feeders[vertex], source) : add(source, dag().node(vertex), link.kind, {});
+        for (const Index source : sources)
+          dag().is_junction(vertex) ? feed(feeders[vertex], source) : add(source, dag().node(vertex), link.kind, {});
       }
     }
     return arrows.size() <= limit;
   }
 
   void feed(std::vector<Index>& feeders, Index source) const {
-    const auto same = std::find_if(feeders.begin(), feeders.end(), [&](Index other) { return box_of(other) == box_of(source); });
+    const auto same =
+        std::find_if(feeders.begin(), feeders.end(), [&](Index other) { return box_of(other) == box_of(source); });
     same != feeders.end() ? static_cast<void>(*same = source) : feeders.push_back(source);
   }
 

@@ -20,7 +20,9 @@ namespace detail {
 inline std::string bytes_text(Word bytes) {
   if (bytes < 10000) return fmt::format("{} B", bytes);
   const auto amount = static_cast<double>(bytes);
-  return amount < 999.5e3 ? fmt::format("{:.3g} kB", amount / 1e3) : amount < 999.5e6 ? fmt::format("{:.3g} MB", amount / 1e6) : fmt::format("{:.1f} GB", amount / 1e9);
+  return amount < 999.5e3   ? fmt::format("{:.3g} kB", amount / 1e3)
+         : amount < 999.5e6 ? fmt::format("{:.3g} MB", amount / 1e6)
+                            : fmt::format("{:.1f} GB", amount / 1e9);
 }
 
 class ReportWriter {
@@ -29,7 +31,8 @@ class ReportWriter {
 
   void print() {
     tally();
-    out_ << fmt::format("clviz report: {} commands on {} queues, {} host waits\n", all_.count, data_.queues.size(), data_.waits.size());
+    out_ << fmt::format("clviz report: {} commands on {} queues, {} host waits\n", all_.count, data_.queues.size(),
+                        data_.waits.size());
     print_races();
     print_bound();
     print_findings();
@@ -93,38 +96,54 @@ class ReportWriter {
     const Races races = std::move(RaceFinder(data_).races);
     out_ << "\nRaces\n";
     for (std::size_t at = 0; at < std::min(races.size(), max_rows); ++at) {
-      print_item(fmt::format("{}{}: {}", races[at].certain ? "Certain" : "Possible", times_text(races[at].count), races[at].text), "  - ");
+      print_item(fmt::format("{}{}: {}", races[at].certain ? "Certain" : "Possible", times_text(races[at].count),
+                             races[at].text),
+                 "  - ");
     }
     if (races.size() > max_rows) print_item(fmt::format("find_races has {} more.", races.size() - max_rows));
     const auto is_user_event = [](const Node& node) { return node.kind() == NodeKind::user_event; };
-    if (!races.empty() && std::any_of(data_.nodes.begin(), data_.nodes.end(), is_user_event)) print_item("When the host completes a user event is not counted as an order.");
-    if (races.empty()) print_item(races.gaps.empty() ? "No races." : "None among what was seen, which is not everything:");
+    if (!races.empty() && std::any_of(data_.nodes.begin(), data_.nodes.end(), is_user_event))
+      print_item("When the host completes a user event is not counted as an order.");
+    if (races.empty())
+      print_item(races.gaps.empty() ? "No races." : "None among what was seen, which is not everything:");
     for (const std::string& gap : races.gaps) print_item(gap, "  - ");
   }
 
   static std::string times_text(std::size_t count) { return count > 1 ? fmt::format(", {} times", count) : ""; }
-  static std::string time_text(const std::optional<Duration>& time) { return time ? duration_text(*time) : "unavailable"; }
+  static std::string time_text(const std::optional<Duration>& time) {
+    return time ? duration_text(*time) : "unavailable";
+  }
 
   void print_bound() {
     out_ << "\nTime\n";
     if (!timing_.elapsed) {
-      return print_item(fmt::format("Not measured, so what bounds the program is unavailable; set GraphOptions::timing. It made {} launches and moved {}.", kernels_.count, bytes_text(transfers_.bytes)));
+      return print_item(
+          fmt::format("Not measured, so what bounds the program is unavailable; set GraphOptions::timing. It made {} "
+                      "launches and moved {}.",
+                      kernels_.count, bytes_text(transfers_.bytes)));
     }
     const Duration in_kernels = kernels_.time.value_or(Duration()) + replays_.time.value_or(Duration());
     const Duration in_transfers = transfers_.time.value_or(Duration());
     const Duration longest = std::max({in_kernels, in_transfers, *timing_.submitting});
     if (timing_.busy) {
-      print_item(fmt::format("Bound by {}.", longest == *timing_.submitting ? "launches" : longest == in_kernels ? "kernels" : "transfers"));
+      print_item(fmt::format("Bound by {}.", longest == *timing_.submitting ? "launches"
+                                             : longest == in_kernels        ? "kernels"
+                                                                            : "transfers"));
     } else {
       print_item("Device times are unavailable: the queues have no profiling, or the driver gives no real timestamps.");
     }
-    print_item(fmt::format("Elapsed {}. The host spent {} submitting, {} waiting, and the rest outside OpenCL.", time_text(timing_.elapsed), time_text(timing_.submitting), time_text(timing_.waiting)));
+    print_item(fmt::format("Elapsed {}. The host spent {} submitting, {} waiting, and the rest outside OpenCL.",
+                           time_text(timing_.elapsed), time_text(timing_.submitting), time_text(timing_.waiting)));
     if (!timing_.busy) return;
-    print_item(fmt::format("The device was busy for {}: kernels {}, transfers {}. The critical path is {} in {} commands.", time_text(timing_.busy),
-                           duration_text(in_kernels), duration_text(in_transfers), time_text(timing_.critical_time), timing_.critical_path.size()));
+    print_item(
+        fmt::format("The device was busy for {}: kernels {}, transfers {}. The critical path is {} in {} commands.",
+                    time_text(timing_.busy), duration_text(in_kernels), duration_text(in_transfers),
+                    time_text(timing_.critical_time), timing_.critical_path.size()));
     for (std::size_t at = 0; at < std::min<std::size_t>(timing_.idle_gaps.size(), 3); ++at) {
       const Timing::Gap& gap = timing_.idle_gaps[at];
-      print_item(fmt::format("Idle for {} before {}.", duration_text(gap.length), command(static_cast<Index>(gap.before))), "  - ");
+      print_item(
+          fmt::format("Idle for {} before {}.", duration_text(gap.length), command(static_cast<Index>(gap.before))),
+          "  - ");
     }
   }
 
@@ -132,29 +151,48 @@ class ReportWriter {
 
   std::string wait_place(const WaitData& wait) const {
     const std::string site = site_text(wait.described().site());
-    return wait_text(wait) + (!site.empty() ? " at " + site : wait.nodes_before != 0 ? " after " + command(wait.nodes_before - 1) : "");
+    return wait_text(wait) + (!site.empty()            ? " at " + site
+                              : wait.nodes_before != 0 ? " after " + command(wait.nodes_before - 1)
+                                                       : "");
   }
 
   std::string text_of(const Finding& finding) const {
     const std::string times = times_text(finding.count);
     const std::string stake = finding.at_stake != Duration() ? duration_text(finding.at_stake) : "";
     const std::string cost = stake.empty() ? "" : " It took " + stake + '.';
-    const std::string loop = fmt::format("{} launches from {} repeat {} times", finding.other, finding.kind == Finding::Kind::needless_wait ? "" : command(finding.subject), finding.count);
+    const std::string loop =
+        fmt::format("{} launches from {} repeat {} times", finding.other,
+                    finding.kind == Finding::Kind::needless_wait ? "" : command(finding.subject), finding.count);
     switch (finding.kind) {
       case Finding::Kind::needless_wait:
-        return fmt::format("Needless wait{}: {} brings the host no data and orders no use of memory. Remove it unless it paces the host.{}", times, wait_place(data_.waits[finding.subject]), cost);
+        return fmt::format(
+            "Needless wait{}: {} brings the host no data and orders no use of memory. Remove it unless it paces the "
+            "host.{}",
+            times, wait_place(data_.waits[finding.subject]), cost);
       case Finding::Kind::blocking_write:
-        return fmt::format("Needless blocking{}: no command depends on {} blocking. Make it non-blocking if its source stays unchanged until the next wait.{}", times, command(finding.subject), cost);
+        return fmt::format(
+            "Needless blocking{}: no command depends on {} blocking. Make it non-blocking if its source stays "
+            "unchanged until the next wait.{}",
+            times, command(finding.subject), cost);
       case Finding::Kind::blocking_read:
-        return fmt::format("Needless blocking{}: {} is followed by another blocking read. Block only in the last, unless the host uses the data between them.{}", times, command(finding.subject), cost);
+        return fmt::format(
+            "Needless blocking{}: {} is followed by another blocking read. Block only in the last, unless the host "
+            "uses the data between them.{}",
+            times, command(finding.subject), cost);
       case Finding::Kind::serialised:
-        return fmt::format("Independent work{}: {} waits for {} only because their queue is in order. A second queue would let them overlap{}.", times, command(finding.other),
-                           command(finding.subject), stake.empty() ? "" : ", saving up to " + stake);
+        return fmt::format(
+            "Independent work{}: {} waits for {} only because their queue is in order. A second queue would let them "
+            "overlap{}.",
+            times, command(finding.other), command(finding.subject), stake.empty() ? "" : ", saving up to " + stake);
       case Finding::Kind::worth_fusing:
-        return fmt::format("Worth capturing and fusing: {}, {}. Capture {} and fuse it; on a local device, replay alone saves no launch.", loop,
-                           stake.empty() ? "and most are small" : "and submitting them took " + stake, finding.can_be_captured ? "the sequence" : "the part between its transfers and waits");
+        return fmt::format(
+            "Worth capturing and fusing: {}, {}. Capture {} and fuse it; on a local device, replay alone saves no "
+            "launch.",
+            loop, stake.empty() ? "and most are small" : "and submitting them took " + stake,
+            finding.can_be_captured ? "the sequence" : "the part between its transfers and waits");
       default:
-        return fmt::format("Not worth capturing: {}, but {}, so fewer launches would gain nothing.", loop, timing_.busy ? "they run far longer than they take to submit" : "most are large");
+        return fmt::format("Not worth capturing: {}, but {}, so fewer launches would gain nothing.", loop,
+                           timing_.busy ? "they run far longer than they take to submit" : "most are large");
     }
   }
 
@@ -170,15 +208,18 @@ class ReportWriter {
     if (table.empty()) return;
     std::vector<std::pair<std::string, Totals>> rows(table.begin(), table.end());
     const auto weight = [](const Totals& totals) { return std::tuple(totals.time, totals.count, totals.bytes); };
-    std::stable_sort(rows.begin(), rows.end(), [&](const auto& a, const auto& b) { return weight(a.second) > weight(b.second); });
+    std::stable_sort(rows.begin(), rows.end(),
+                     [&](const auto& a, const auto& b) { return weight(a.second) > weight(b.second); });
     constexpr std::size_t shown = 12;
     for (std::size_t at = shown; at < rows.size(); ++at) rows[shown - 1].second.add(rows[at].second);
     if (rows.size() > shown) rows[shown - 1].first = fmt::format("({} others)", rows.size() - shown + 1);
     rows.resize(std::min(rows.size(), shown));
     out_ << fmt::format("\n{:<36} {:>9} {:>12} {:>10}  first at\n", title, "count", "device time", "bytes");
     for (const auto& [name, totals] : rows) {
-      out_ << fmt::format("  {:<34} {:>9} {:>12} {:>10}  {}\n", plain_text(name), totals.count, timing_.elapsed ? time_text(totals.time) : "-",
-                          totals.bytes != 0 ? bytes_text(totals.bytes) : "-", plain_text(site_text(data_.nodes[totals.first].site())));
+      out_ << fmt::format("  {:<34} {:>9} {:>12} {:>10}  {}\n", plain_text(name), totals.count,
+                          timing_.elapsed ? time_text(totals.time) : "-",
+                          totals.bytes != 0 ? bytes_text(totals.bytes) : "-",
+                          plain_text(site_text(data_.nodes[totals.first].site())));
     }
   }
 
@@ -194,7 +235,9 @@ class ReportWriter {
 /// Races, what bounds the program, advice, and totals. `destination` is a path or a stream.
 template <class Destination>
 cl_int print_report(const Snapshot& snapshot, Destination&& destination) {
-  return detail::raise(detail::print_to(destination, "clviz::print_report", [&](detail::Sink& out) { detail::ReportWriter(snapshot.data(), out).print(); }));
+  return detail::raise(detail::print_to(destination, "clviz::print_report", [&](detail::Sink& out) {
+    detail::ReportWriter(snapshot.data(), out).print();
+  }));
 }
 
 CLVIZ_END_NAMESPACE

@@ -20,14 +20,22 @@ namespace detail {
 class TraceWriter {
  public:
   TraceWriter(const SnapshotData& data, Sink& out)
-      : data_(data), out_(out), labels_(data), timing_(analyze_time(data)), dag_(reduce(dissolve_junctions(data.order.dag, 16)).dag) {}
+      : data_(data),
+        out_(out),
+        labels_(data),
+        timing_(analyze_time(data)),
+        dag_(reduce(dissolve_junctions(data.order.dag, 16)).dag) {}
 
   void print() {
     timing_.busy ? place_as_measured() : place_by_order();
-    out_ << R"({"displayTimeUnit":"ns","traceEvents":[)" << "\n";
-    name_track("process_name", host, 0, timing_.elapsed ? "Host threads" : "Host threads (not timed: in submission order)", true);
-    name_track("process_name", device, 0, timing_.busy ? "Queues" : "Queues (device times unavailable: one step for each dependency)");
-    for (Index thread = 0; thread < data_.threads; ++thread) name_track("thread_name", host, thread + 1, fmt::format("thread {}", thread));
+    out_ << R"({"displayTimeUnit":"ns","traceEvents":[)"
+         << "\n";
+    name_track("process_name", host, 0,
+               timing_.elapsed ? "Host threads" : "Host threads (not timed: in submission order)", true);
+    name_track("process_name", device, 0,
+               timing_.busy ? "Queues" : "Queues (device times unavailable: one step for each dependency)");
+    for (Index thread = 0; thread < data_.threads; ++thread)
+      name_track("thread_name", host, thread + 1, fmt::format("thread {}", thread));
     print_commands();
     print_host();
     print_dependencies();
@@ -64,7 +72,8 @@ class TraceWriter {
     std::vector<Duration> ends(dag_.size());
     for (Vertex vertex = 0; vertex < dag_.size(); ++vertex) {
       for (const Link& link : dag_.links_to(vertex)) ends[vertex] = std::max(ends[vertex], ends[link.from]);
-      if (!dag_.is_junction(vertex)) ends[vertex] = places_[dag_.node(vertex)].emplace(interval_of(dag_.node(vertex), ends[vertex])).end;
+      if (!dag_.is_junction(vertex))
+        ends[vertex] = places_[dag_.node(vertex)].emplace(interval_of(dag_.node(vertex), ends[vertex])).end;
     }
   }
 
@@ -75,16 +84,19 @@ class TraceWriter {
 
   void print_time(const char* key, Duration time) {
     const auto ns = static_cast<std::uint64_t>(std::max(time, Duration()).count());
-    const std::array<char, 4> fraction{'.', static_cast<char>('0' + ns / 100 % 10), static_cast<char>('0' + ns / 10 % 10), static_cast<char>('0' + ns % 10)};
+    const std::array<char, 4> fraction{'.', static_cast<char>('0' + ns / 100 % 10),
+                                       static_cast<char>('0' + ns / 10 % 10), static_cast<char>('0' + ns % 10)};
     out_ << key << ns / 1000 << std::string_view(fraction.data(), fraction.size());
   }
 
-  void start_event(const char* phase, unsigned process, std::size_t track, std::string_view name, bool is_first = false) {
+  void start_event(const char* phase, unsigned process, std::size_t track, std::string_view name,
+                   bool is_first = false) {
     out_ << (is_first ? R"({"ph":")" : ",\n{\"ph\":\"") << phase << R"(","pid":)" << process << R"(,"tid":)" << track;
     print_string(R"(,"name":)", name);
   }
 
-  void name_track(const char* what, unsigned process, std::size_t track, const std::string& name, bool is_first = false) {
+  void name_track(const char* what, unsigned process, std::size_t track, const std::string& name,
+                  bool is_first = false) {
     start_event("M", process, track, what, is_first);
     print_string(R"(,"args":{"name":)", name);
     out_ << "}}";
@@ -110,7 +122,8 @@ class TraceWriter {
         own.pop();
       } else {
         const std::string name = node.queue() != Node::none ? data_.queues[node.queue()].name : "events";
-        name_track("thread_name", device, tracks_[index] = ++last_track, own.empty() ? name : fmt::format("{} ({})", name, own.size() + 1));
+        name_track("thread_name", device, tracks_[index] = ++last_track,
+                   own.empty() ? name : fmt::format("{} ({})", name, own.size() + 1));
       }
       own.emplace(places_[index]->end, tracks_[index]);
       const bool is_whole_replay = timing_.busy && node.is_replayed() && timing_.on_device[index];
@@ -137,7 +150,8 @@ class TraceWriter {
       const Measured& times = data_.wait_times[wait];
       if (times.host_start == 0) continue;
       const Index thread = data_.waits[wait].thread;
-      start_slice(host, thread != no_index ? thread + 1 : 0, wait_text(data_.waits[wait]), {Duration(std::max(times.host_start, origin) - origin), Duration(times.host_end - origin)});
+      start_slice(host, thread != no_index ? thread + 1 : 0, wait_text(data_.waits[wait]),
+                  {Duration(std::max(times.host_start, origin) - origin), Duration(times.host_end - origin)});
       out_ << "}";
     }
   }
@@ -182,7 +196,8 @@ class TraceWriter {
 /// without an arrow only happened to. `destination` is a path or a stream.
 template <class Destination>
 cl_int print_trace(const Snapshot& snapshot, Destination&& destination) {
-  return detail::raise(detail::print_to(destination, "clviz::print_trace", [&](detail::Sink& out) { detail::TraceWriter(snapshot.data(), out).print(); }));
+  return detail::raise(detail::print_to(destination, "clviz::print_trace",
+                                        [&](detail::Sink& out) { detail::TraceWriter(snapshot.data(), out).print(); }));
 }
 
 CLVIZ_END_NAMESPACE

@@ -28,9 +28,9 @@ class SnapshotBuilder {
       : store_(store), blocked_calls_(the<QueueTable>().blocked_calls(store)), contents_(store.contents()) {}
 
   Snapshot build() && {
- collect();
- if (store_.timeline != nullptr) times_ = store_.timeline->all();
- std::sort(times_.begin(), times_.end(), by_stamp);
+    collect();
+    if (store_.timeline != nullptr) times_ = store_.timeline->all();
+    std::sort(times_.begin(), times_.end(), by_stamp);
 
     auto user_event = created_user_events_.begin();
     for (const Entry& entry : entries_) {
@@ -47,7 +47,7 @@ class SnapshotBuilder {
     }
     data_->order = std::move(ordering_).finish();
     if (store_.timeline != nullptr) data_->node_times.resize(data_->nodes.size());
- name_objects(*data_);
+    name_objects(*data_);
     list_gaps();
     return Snapshot(std::move(data_));
   }
@@ -135,14 +135,16 @@ class SnapshotBuilder {
                                created_user_events_.end());
   }
 
-  static bool by_stamp(const Measured& a, const Measured& b) { return std::pair(a.stamp, a.queue) < std::pair(b.stamp, b.queue); }
+  static bool by_stamp(const Measured& a, const Measured& b) {
+    return std::pair(a.stamp, a.queue) < std::pair(b.stamp, b.queue);
+  }
 
- Measured measured(Stamp stamp, std::uint64_t queue) const {
- const auto found = std::lower_bound(times_.begin(), times_.end(), Measured{stamp, queue}, by_stamp);
- return found != times_.end() && found->stamp == stamp && found->queue == queue ? *found : Measured();
-}
+  Measured measured(Stamp stamp, std::uint64_t queue) const {
+    const auto found = std::lower_bound(times_.begin(), times_.end(), Measured{stamp, queue}, by_stamp);
+    return found != times_.end() && found->stamp == stamp && found->queue == queue ? *found : Measured();
+  }
 
-QueueLog& log_of(const Chunk& chunk) {
+  QueueLog& log_of(const Chunk& chunk) {
     if (chunk.queue.get() != recent_queue_ || recent_log_ == nullptr) {
       recent_queue_ = chunk.queue.get();
       recent_log_ = &logs_[recent_queue_];
@@ -186,7 +188,7 @@ QueueLog& log_of(const Chunk& chunk) {
       data_->queues.push_back(
           {name.empty() ? "q" + std::to_string(log.index) : std::move(name), chunk.queue->in_order});
       data_->devices.push_back(chunk.queue->device);
- ordering_.add_queue(chunk.queue->in_order, log.most_records);
+      ordering_.add_queue(chunk.queue->in_order, log.most_records);
       reserve_large(log.stamps, log.most_records);
     }
     wait_list_.clear();
@@ -197,11 +199,11 @@ QueueLog& log_of(const Chunk& chunk) {
     const Ordering::Command command{
         log.index, thread_of(description.first), Described(description).op(), {wait_list_.data(), wait_list_.size()}};
     if (store_.timeline != nullptr) {
- data_->node_times.resize(data_->nodes.size());
- data_->node_times.push_back(measured(record.stamp, chunk.queue->serial));
-}
- Vertex vertex = no_index;
- if (record.is_replay) {
+      data_->node_times.resize(data_->nodes.size());
+      data_->node_times.push_back(measured(record.stamp, chunk.queue->serial));
+    }
+    Vertex vertex = no_index;
+    if (record.is_replay) {
       vertex = add_replay(Described(description), command);
     } else {
       const Word* launch = record.launch != Pool::none ? (*chunk.pool)[record.launch].first : nullptr;
@@ -308,7 +310,7 @@ QueueLog& log_of(const Chunk& chunk) {
     // One call that waits for several events has a record for each.
     if (std::exchange(last_wait_, record.stamp) != record.stamp) {
       data_->waits.push_back({description.first, count_of(data_->nodes), *thread_numbers_[thread]});
- if (store_.timeline != nullptr) data_->wait_times.push_back(measured(record.stamp, 0));
+      if (store_.timeline != nullptr) data_->wait_times.push_back(measured(record.stamp, 0));
     }
     const Index wait = count_of(data_->waits) - 1;
 
@@ -354,7 +356,7 @@ QueueLog& log_of(const Chunk& chunk) {
   Store::Contents contents_;
   std::shared_ptr<SnapshotData> data_ = std::make_shared<SnapshotData>();
   std::vector<Entry> entries_;
- std::vector<Measured> times_;
+  std::vector<Measured> times_;
   Ordering ordering_{0};
   std::unordered_map<const QueueInfo*, QueueLog> logs_;
   const QueueInfo* recent_queue_ = nullptr;

@@ -42,7 +42,7 @@ struct QueueState : Tracked {
   /// Whether some graph records it.
   std::atomic<bool> watched{false};
   std::atomic<bool> timed{false};
- std::atomic<bool> capturing{false};
+  std::atomic<bool> capturing{false};
   std::atomic<std::size_t> blocked{0};  ///< Blocking commands that have not returned, and so are not logged yet.
   std::atomic<std::uint64_t> serial{0};
   /// The newest command whose enqueue has returned.
@@ -101,19 +101,19 @@ struct QueueState : Tracked {
   }
 
   void update_watched() {
- watched = !logs.empty();
- timed = std::any_of(logs.begin(), logs.end(), [](const auto& log) { return log->store().timeline != nullptr; });
-}
+    watched = !logs.empty();
+    timed = std::any_of(logs.begin(), logs.end(), [](const auto& log) { return log->store().timeline != nullptr; });
+  }
 
-/// Of the graphs that are timing this queue now.
-std::vector<std::shared_ptr<Timeline>> timelines() {
- std::vector<std::shared_ptr<Timeline>> found;
- const std::lock_guard<SpinLock> guard(lock);
- for (const auto& log : logs) {
- if (log->store().timeline != nullptr && !log->store().paused) found.push_back(log->store().timeline);
- }
- return found;
-}
+  /// Of the graphs that are timing this queue now.
+  std::vector<std::shared_ptr<Timeline>> timelines() {
+    std::vector<std::shared_ptr<Timeline>> found;
+    const std::lock_guard<SpinLock> guard(lock);
+    for (const auto& log : logs) {
+      if (log->store().timeline != nullptr && !log->store().paused) found.push_back(log->store().timeline);
+    }
+    return found;
+  }
 
   bool records_into(const Store& store) const {
     return std::any_of(logs.begin(), logs.end(), [&](const auto& log) { return &log->store() == &store; });

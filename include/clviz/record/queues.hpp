@@ -101,7 +101,7 @@ class QueueTable : public TableOf<QueueState> {
   std::shared_ptr<const QueueInfo> identify(cl_command_queue queue) {
     auto identity = std::make_shared<QueueInfo>();
     identity->serial = ++serials_;
- identity->device = device_of(queue);
+    identity->device = device_of(queue);
     const auto properties = info<cl_command_queue_properties>(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES);
     identity->in_order = (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0;
     return identity;

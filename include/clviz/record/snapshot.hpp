@@ -20,8 +20,8 @@ namespace detail {
 
 /// One submission of a command buffer.
 struct ReplayData {
- Described call;
- Index first_node;
+  Described call;
+  Index first_node;
 };
 
 struct NodeData {
@@ -129,9 +129,9 @@ class Items {
 namespace detail {
 
 struct WaitData {
- const Word* description;
- Index nodes_before;
- Index thread;  ///< `no_index` if it has submitted nothing yet.
+  const Word* description;
+  Index nodes_before;
+  Index thread;  ///< `no_index` if it has submitted nothing yet.
 
   Described described() const { return Described(stored_words(description)); }
 };
@@ -145,9 +145,9 @@ struct SnapshotData {
   Order order;
   std::unordered_map<const MemoryInfo*, std::string> object_names;
   /// Empty unless the graph is timed. A replay's times are those of its first node.
- std::vector<Measured> node_times, wait_times;
- std::vector<const void*> devices;  ///< Of each queue.
- std::size_t dropped = 0;
+  std::vector<Measured> node_times, wait_times;
+  std::vector<const void*> devices;  ///< Of each queue.
+  std::size_t dropped = 0;
   std::vector<std::string> gaps;
   std::vector<std::shared_ptr<const void>> storage;  ///< Where the descriptions are.
 

@@ -33,7 +33,8 @@ class Store {
 
   const std::shared_ptr<Timeline> timeline;  ///< Null unless the graph is timed.
 
- Store(std::size_t max_commands, bool is_timed) : timeline(is_timed ? std::make_shared<Timeline>(max_commands) : nullptr), max_commands_(max_commands) {}
+  Store(std::size_t max_commands, bool is_timed)
+      : timeline(is_timed ? std::make_shared<Timeline>(max_commands) : nullptr), max_commands_(max_commands) {}
 
   /// Returns how large the queue's next chunk may be. Evicting a chunk also cuts off what other queues logged during
   /// its life, so with many queues chunks stay small.
@@ -60,7 +61,7 @@ class Store {
     const std::lock_guard<std::mutex> lock(mutex_);
     cleared_ = cut_ = stamp_now();
     closed_.clear();
- if (timeline != nullptr) timeline->clear();
+    if (timeline != nullptr) timeline->clear();
     commands_ = weight_ = evicted_ = 0;
     skipped = joined_late = false;
   }

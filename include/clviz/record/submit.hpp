@@ -86,12 +86,12 @@ inline void log_command(QueueState& queue, const QueueState::Turn& turn, const A
   record.set_replayed(description.replayed());
   Launch launch;
   std::string name;
- if (is_launch(command.op) && (launch.tracked = the<KernelTable>().current(command.kernel)) == nullptr) {
+  if (is_launch(command.op) && (launch.tracked = the<KernelTable>().current(command.kernel)) == nullptr) {
     launch.name = &(name = name_of(command.kernel));
- launch.argument_count = info<cl_uint>(clGetKernelInfo, command.kernel, CL_KERNEL_NUM_ARGS);
-}
+    launch.argument_count = info<cl_uint>(clGetKernelInfo, command.kernel, CL_KERNEL_NUM_ARGS);
+  }
 
-const std::lock_guard<SpinLock> guard(queue.lock);
+  const std::lock_guard<SpinLock> guard(queue.lock);
   if (queue.serial.load(std::memory_order_relaxed) != turn.serial) return;
   for (const auto& log : queue.logs)
     log->add_command(record, description, is_launch(command.op) ? &launch : nullptr, observed.events.begin());
@@ -174,7 +174,9 @@ CLVIZ_NOINLINE inline cl_int submit_in_turn(QueueState& queue, QueueState::Turn 
 /// Most commands are launches that look much like the kernel's last one. Logging such a launch before the driver call
 /// takes the lock once rather than twice, and taking it is a quarter of the whole cost.
 CLVIZ_ALWAYS_INLINE cl_int submit_recorded(QueueState& queue, const NDRange& launch, const Call& call) {
-  const KernelEntry* kernel = call.wait_count == 0 && !queue.timed.load(std::memory_order_relaxed) ? the<KernelTable>().current(launch.kernel) : nullptr;
+  const KernelEntry* kernel = call.wait_count == 0 && !queue.timed.load(std::memory_order_relaxed)
+                                  ? the<KernelTable>().current(launch.kernel)
+                                  : nullptr;
   if (kernel == nullptr) return submit_unusual(queue, launch, call);
   ThreadState& thread = this_thread();
   queue.lock.lock();

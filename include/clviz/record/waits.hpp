@@ -46,8 +46,8 @@ class AwaitedEvents {
     if (!recording_compiled || events.first == nullptr || !the<QueueTable>().host.watched) return;
     keep_books([&] {
       for (cl_event event : events) found_.push_back(find_event(event));
- });
- if (the<QueueTable>().host.timed) start_ = host_now();
+    });
+    if (the<QueueTable>().host.timed) start_ = host_now();
   }
 
   void log(Op op, Site site) const noexcept {
@@ -55,16 +55,17 @@ class AwaitedEvents {
     keep_books([&] {
       const Stamp stamp = stamp_now();
       const QueueState* previous = nullptr;
- for (const FoundEvent& event : found_) {
- log_wait(event, op, site, stamp);
- if (std::exchange(previous, event.queue) != event.queue && op != Op::poll) time_wait(event.queue, stamp, start_, false);
-}
+      for (const FoundEvent& event : found_) {
+        log_wait(event, op, site, stamp);
+        if (std::exchange(previous, event.queue) != event.queue && op != Op::poll)
+          time_wait(event.queue, stamp, start_, false);
+      }
     });
   }
 
  private:
   Scratch<FoundEvent, 4> found_;
- std::int64_t start_ = 0;
+  std::int64_t start_ = 0;
 };
 
 inline cl_int finish(cl_command_queue queue, Site site = {}) {
@@ -74,13 +75,13 @@ inline cl_int finish(cl_command_queue queue, Site site = {}) {
   if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
   const std::uint64_t serial = state->serial;
   const Stamp horizon = state->committed;
- const std::int64_t start = state->timed ? host_now() : 0;
+  const std::int64_t start = state->timed ? host_now() : 0;
   const cl_int error = from_driver(driver().clFinish(queue), name_of(Op::finish));
   if (recording_compiled && error == CL_SUCCESS) {
     keep_books([&] {
       const Stamp stamp = stamp_now();
- log_wait(*state, serial, Op::finish, site, wait_record(RecordKind::wait_for_queue, stamp, horizon));
- time_wait(state, stamp, start, true);
+      log_wait(*state, serial, Op::finish, site, wait_record(RecordKind::wait_for_queue, stamp, horizon));
+      time_wait(state, stamp, start, true);
     });
   }
   return error;

@@ -204,7 +204,7 @@ class Recording {
     const auto data = std::make_shared<SnapshotData>();
     data->queues = queues_;
     data->threads = 1;
- data->devices.assign(queues_.size(), target_.device);
+    data->devices.assign(queues_.size(), target_.device);
     data->order = Ordering(ordering_).finish();
     const Dag& dag = data->order.dag;
     for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {

@@ -24,7 +24,8 @@ class Update {
   }
 
   void set_svm_argument(std::size_t command, cl_uint index, const void* pointer) {
-    if (Arguments* arguments = arguments_of(command, index)) arguments->set_pointer(index, ArgumentKind::svm, pointer, the<SvmAllocations>().around(pointer));
+    if (Arguments* arguments = arguments_of(command, index))
+      arguments->set_pointer(index, ArgumentKind::svm, pointer, the<SvmAllocations>().around(pointer));
   }
 
   void set_exec_info(std::size_t command, cl_uint name, std::size_t size, const void* value) {

@@ -25,21 +25,24 @@ inline std::optional<IntegerLiteral> read_integer(std::string_view spelling) {
   const std::uint64_t value = std::strtoull(text.c_str(), &end, 0);
   if (text.empty() || *end != '\0') return std::nullopt;
   const std::string_view suffix = spelling.substr(digits);
-  return IntegerLiteral{value, suffix.find_first_of("uU") != std::string_view::npos, suffix.find_first_of("lL") != std::string_view::npos};
+  return IntegerLiteral{value, suffix.find_first_of("uU") != std::string_view::npos,
+                        suffix.find_first_of("lL") != std::string_view::npos};
 }
 
 /// How tightly a binary operator binds, from 1 for `||`, or zero for any other token.
 inline int precedence_of(const Token& token) {
   if (token.kind != Token::Kind::symbol) return 0;
   int level = 0;
-  for (const char* operators : {" || ", " && ", " | ", " ^ ", " & ", " == != ", " < > <= >= ", " << >> ", " + - ", " * / % "}) {
+  for (const char* operators :
+       {" || ", " && ", " | ", " ^ ", " & ", " == != ", " < > <= >= ", " << >> ", " + - ", " * / % "}) {
     if (++level; is_among(token.text, operators)) return level;
   }
   return 0;
 }
 
 /// In 64 bits that wrap. Nothing where C leaves the result undefined.
-inline std::optional<std::int64_t> apply_operator(std::string_view name, std::int64_t left, std::int64_t right, bool is_unsigned) {
+inline std::optional<std::int64_t> apply_operator(std::string_view name, std::int64_t left, std::int64_t right,
+                                                  bool is_unsigned) {
   const auto a = static_cast<std::uint64_t>(left);
   const auto b = static_cast<std::uint64_t>(right);
   const auto wrap = [](std::uint64_t value) { return static_cast<std::int64_t>(value); };
@@ -123,7 +126,10 @@ class Condition {
       const Value right = binary(level + 1);
       const bool is_unsigned = left.is_unsigned || (right.is_unsigned && level != 8);
       const bool is_decided = level <= 2 && left.number && (*left.number != 0) == (level == 1);
-      left.number = is_decided ? level == 1 : left.number && right.number ? apply_operator(symbol.text, *left.number, *right.number, is_unsigned) : std::nullopt;
+      left.number = is_decided ? level == 1
+                    : left.number && right.number
+                        ? apply_operator(symbol.text, *left.number, *right.number, is_unsigned)
+                        : std::nullopt;
       left.is_unsigned = is_unsigned && level > 2 && level != 6 && level != 7;
     }
     return left;
@@ -146,7 +152,9 @@ class Condition {
       return {apply_operator(name, token.is("~") ? -1 : 0, *inner.number, false), inner.is_unsigned && !token.is("!")};
     }
     const auto literal = token.kind == Token::Kind::number ? read_integer(token.text) : std::nullopt;
-    return literal ? Value{static_cast<std::int64_t>(literal->value), literal->is_unsigned || literal->value >> 63U != 0} : Value();
+    return literal
+               ? Value{static_cast<std::int64_t>(literal->value), literal->is_unsigned || literal->value >> 63U != 0}
+               : Value();
   }
 
   const Tokens& tokens_;

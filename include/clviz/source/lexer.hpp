@@ -45,7 +45,8 @@ using TextStore = std::deque<std::string>;
 
 /// Whether `word` is one of the space-separated `words`, which begin and end with a space.
 inline bool is_among(std::string_view word, std::string_view words) {
-  for (std::size_t at = words.find(word); !word.empty() && at != std::string_view::npos; at = words.find(word, at + 1)) {
+  for (std::size_t at = words.find(word); !word.empty() && at != std::string_view::npos;
+       at = words.find(word, at + 1)) {
     if (words[at - 1] == ' ' && words[at + word.size()] == ' ') return true;
   }
   return false;
@@ -62,7 +63,8 @@ class Lexer {
  private:
   static bool is_digit(char c) { return c >= '0' && c <= '9'; }
   static bool is_letter(char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '$' || static_cast<unsigned char>(c) >= 0x80;
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '$' ||
+           static_cast<unsigned char>(c) >= 0x80;
   }
 
   /// Drops a byte-order mark, makes every line end one character, and splices lines that end in a backslash.
@@ -134,7 +136,9 @@ class Lexer {
       return Token::Kind::name;
     }
     if (is_digit(first) || (first == '.' && is_digit(peek(1)))) {
-      const auto is_exponent_sign = [this] { return (peek() == '+' || peek() == '-') && is_among(text_.substr(at_ - 1, 1), " e E p P "); };
+      const auto is_exponent_sign = [this] {
+        return (peek() == '+' || peek() == '-') && is_among(text_.substr(at_ - 1, 1), " e E p P ");
+      };
       for (++at_; is_letter(peek()) || is_digit(peek()) || peek() == '.' || is_exponent_sign();) ++at_;
       return Token::Kind::number;
     }
@@ -145,7 +149,8 @@ class Lexer {
       return Token::Kind::literal;
     }
     const bool is_triple = is_among(text_.substr(at_, 3), " <<= >>= ... ");
-    const bool is_double = is_among(text_.substr(at_, 2), " -> ++ -- << >> <= >= == != && || += -= *= /= %= &= |= ^= ## ?? <: <% %: ");
+    const bool is_double =
+        is_among(text_.substr(at_, 2), " -> ++ -- << >> <= >= == != && || += -= *= /= %= &= |= ^= ## ?? <: <% %: ");
     at_ += is_triple ? 3U : is_double && peek(1) != ' ' ? 2U : 1U;
     return Token::Kind::symbol;
   }

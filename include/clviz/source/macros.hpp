@@ -73,7 +73,8 @@ class Macros {
 
   /// Returns whether a token follows.
   bool skip_ends(Tokens& pending) {
-    for (; !pending.empty() && pending.back().kind == Token::Kind::end; pending.pop_back()) macros_[pending.back().text].is_active = false;
+    for (; !pending.empty() && pending.back().kind == Token::Kind::end; pending.pop_back())
+      macros_[pending.back().text].is_active = false;
     return !pending.empty();
   }
 
@@ -90,7 +91,8 @@ class Macros {
     pending.pop_back();
     for (int open = 1; !doubt_; pending.pop_back()) {
       if (!skip_ends(pending)) {
-        doubt_.raise(name.line, "the arguments of " + std::string(name.text) + " are not closed before the next directive");
+        doubt_.raise(name.line,
+                     "the arguments of " + std::string(name.text) + " are not closed before the next directive");
         break;
       }
       Token token = pending.back();
@@ -102,11 +104,13 @@ class Macros {
       const auto inner = token.is_name() ? macros_.find(token.text) : macros_.end();
       token.is_final = token.is_final || (inner != macros_.end() && inner->second.is_active);
       const bool is_rest = macro.is_variadic && arguments.size() == macro.parameters.size();
-      open == 1 && token.is(",") && !is_rest ? static_cast<void>(arguments.emplace_back()) : arguments.back().push_back(token);
+      open == 1 && token.is(",") && !is_rest ? static_cast<void>(arguments.emplace_back())
+                                             : arguments.back().push_back(token);
     }
     if (macro.is_variadic && arguments.size() + 1 == macro.parameters.size()) arguments.emplace_back();
     if (macro.parameters.empty() && arguments.size() == 1 && arguments[0].empty()) arguments.clear();
-    if (arguments.size() != macro.parameters.size()) doubt_.raise(name.line, std::string(name.text) + " has the wrong number of arguments");
+    if (arguments.size() != macro.parameters.size())
+      doubt_.raise(name.line, std::string(name.text) + " has the wrong number of arguments");
     return arguments;
   }
 
@@ -121,11 +125,13 @@ class Macros {
   }
 
   void replace(const Token& name, Macro& macro, Tokens& pending) {
-    const std::vector<Tokens> arguments = macro.takes_arguments ? take_arguments(name, macro, pending) : std::vector<Tokens>();
+    const std::vector<Tokens> arguments =
+        macro.takes_arguments ? take_arguments(name, macro, pending) : std::vector<Tokens>();
     const auto argument_at = [&](std::size_t at) -> const Tokens* {
       if (at >= macro.body.size()) return nullptr;
       const auto found = std::find(macro.parameters.begin(), macro.parameters.end(), macro.body[at].text);
-      return found != macro.parameters.end() ? &arguments[static_cast<std::size_t>(found - macro.parameters.begin())] : nullptr;
+      return found != macro.parameters.end() ? &arguments[static_cast<std::size_t>(found - macro.parameters.begin())]
+                                             : nullptr;
     };
     const auto is_paste = [&](std::size_t at) { return at < macro.body.size() && macro.body[at].is("##"); };
     Tokens result;

@@ -79,7 +79,9 @@ class Preprocessor {
       if (branches_.empty()) return out_.doubt.raise(word.line, "a directive has no #if");
       Branch& branch = branches_.back();
       if (word.is("endif")) return branches_.pop_back();
-      branch = branch != Branch::looking ? Branch::done : word.is("else") || holds(word, rest) ? Branch::taking : Branch::looking;
+      branch = branch != Branch::looking              ? Branch::done
+               : word.is("else") || holds(word, rest) ? Branch::taking
+                                                      : Branch::looking;
     } else if (!is_live() || is_among(word.text, " line warning ") || word.kind == Token::Kind::number) {
       return;
     } else if (word.is("define")) {
@@ -107,7 +109,8 @@ class Preprocessor {
   /// Empty if `name` is not defined, or is assumed not to be.
   std::string predefined(const Token& name) {
     const std::optional<std::string> value = predefined_(name.text);
-    if (!value) out_.guess.raise(name.line, "a condition rests on " + std::string(name.text) + ", which the compiler may define");
+    if (!value)
+      out_.guess.raise(name.line, "a condition rests on " + std::string(name.text) + ", which the compiler may define");
     return value.value_or("");
   }
 
@@ -129,7 +132,8 @@ class Preprocessor {
     macros_.expand(tested, expanded);
     for (Token& token : expanded) {
       if (!token.is_name() || macros_.has(token.text)) continue;
-      if (std::string value = predefined(token); !value.empty()) token = {out_.store.emplace_back(std::move(value)), word.line, Token::Kind::number};
+      if (std::string value = predefined(token); !value.empty())
+        token = {out_.store.emplace_back(std::move(value)), word.line, Token::Kind::number};
     }
     return Condition(expanded, word.line, out_.doubt).holds();
   }
@@ -142,10 +146,14 @@ class Preprocessor {
 
 /// For when there is no device to ask. Names of the kinds that compilers define are unknown, and no others are defined.
 inline std::optional<std::string> known_without_device(std::string_view name) {
-  for (const std::string_view prefix : {"_", "cl_", "cles_", "CL_", "CLK_", "FP_", "FLT_", "DBL_", "HALF_", "M_", "ATOMIC_", "POCL", "LLVM", "INTEL", "CLANG"}) {
+  for (const std::string_view prefix : {"_", "cl_", "cles_", "CL_", "CLK_", "FP_", "FLT_", "DBL_", "HALF_", "M_",
+                                        "ATOMIC_", "POCL", "LLVM", "INTEL", "CLANG"}) {
     if (name.substr(0, prefix.size()) == prefix) return std::nullopt;
   }
-  const bool is_limit = is_among(name, " NULL NAN INFINITY MAXFLOAT HUGE_VAL HUGE_VALF CHAR_BIT CHAR_MAX CHAR_MIN SCHAR_MAX SCHAR_MIN UCHAR_MAX SHRT_MAX SHRT_MIN USHRT_MAX INT_MAX INT_MIN UINT_MAX LONG_MAX LONG_MIN ULONG_MAX linux unix ");
+  const bool is_limit = is_among(
+      name,
+      " NULL NAN INFINITY MAXFLOAT HUGE_VAL HUGE_VALF CHAR_BIT CHAR_MAX CHAR_MIN SCHAR_MAX SCHAR_MIN UCHAR_MAX "
+      "SHRT_MAX SHRT_MIN USHRT_MAX INT_MAX INT_MIN UINT_MAX LONG_MAX LONG_MIN ULONG_MAX linux unix ");
   // Drivers implement built-in functions as macros, and those are in lower case.
   const bool may_be_function = !name.empty() && name[0] >= 'a' && name[0] <= 'z' && name != "true" && name != "false";
   return is_limit || may_be_function ? std::nullopt : std::optional<std::string>("");

@@ -65,7 +65,9 @@ class Unit {
   const Token& operator[](std::size_t at) const { return at < text.tokens.size() ? text.tokens[at] : end_; }
 
   /// The position after the token at `at`, or after all that it opens.
-  std::size_t after(std::size_t at) const { return (at < partners_.size() && partners_[at] > at ? partners_[at] : at) + 1; }
+  std::size_t after(std::size_t at) const {
+    return (at < partners_.size() && partners_[at] > at ? partners_[at] : at) + 1;
+  }
 
   const Function* function(std::string_view name) const {
     const auto found = by_name_.find(name);
@@ -80,7 +82,8 @@ class Unit {
 
   bool starts_type(const Token& token) const {
     Type ignored;
-    return token.is_name() && (qualify(token.text, ignored) || is_type_name(token.text) || is_among(token.text, " struct union enum signed unsigned __attribute__ "));
+    return token.is_name() && (qualify(token.text, ignored) || is_type_name(token.text) ||
+                               is_among(token.text, " struct union enum signed unsigned __attribute__ "));
   }
 
   /// Reads qualifiers and a type's name, and returns the position after them.
@@ -117,7 +120,8 @@ class Unit {
 
   /// Reads the stars after the specifiers, with their own qualifiers.
   std::size_t read_pointers(std::size_t at, Type& type) const {
-    for (Type of_pointer; (*this)[at].is("*") || ((*this)[at].is_name() && qualify((*this)[at].text, of_pointer)); ++at) {
+    for (Type of_pointer; (*this)[at].is("*") || ((*this)[at].is_name() && qualify((*this)[at].text, of_pointer));
+         ++at) {
       if ((*this)[at].is("*")) ++type.pointers;
     }
     return at;
@@ -126,7 +130,8 @@ class Unit {
   /// The parts of `range` between its own commas.
   std::vector<TokenRange> split_at_commas(TokenRange range) const {
     std::vector<TokenRange> parts;
-    for (std::size_t at = range.first, start = at; !range.empty() && at <= range.last; at = at == range.last ? at + 1 : after(at)) {
+    for (std::size_t at = range.first, start = at; !range.empty() && at <= range.last;
+         at = at == range.last ? at + 1 : after(at)) {
       if (at == range.last || (*this)[at].is(",")) parts.push_back({std::exchange(start, at + 1), at});
     }
     return parts;
@@ -143,12 +148,16 @@ class Unit {
     if (word == "volatile") type.is_volatile = true;
     if (word == "write_only") type.is_write_only = true;
     if (word == "read_write") type.is_read_write = true;
-    return is_among(word, " global constant local private generic const volatile restrict restrict__ read_only write_only read_write static inline inline__ extern register typedef kernel ");
+    return is_among(word,
+                    " global constant local private generic const volatile restrict restrict__ read_only write_only "
+                    "read_write static inline inline__ extern register typedef kernel ");
   }
 
   bool is_type_name(std::string_view word) const {
     return is_number_type(word) || typedefs_.count(word) != 0 ||
-           is_among(word, " void bool size_t ptrdiff_t intptr_t uintptr_t sampler_t event_t image1d_t image1d_array_t image1d_buffer_t image2d_t image2d_array_t image2d_depth_t image3d_t ");
+           is_among(word,
+                    " void bool size_t ptrdiff_t intptr_t uintptr_t sampler_t event_t image1d_t image1d_array_t "
+                    "image1d_buffer_t image2d_t image2d_array_t image2d_depth_t image3d_t ");
   }
 
   void inherit(std::string_view word, Type& type) const {
@@ -187,7 +196,8 @@ class Unit {
     std::size_t call = 0;  // Where the parameters open.
     bool has_value = false;
     std::size_t at = start;
-    for (; at < text.tokens.size() && !(*this)[at].is(";") && (*this)[start].kind != Token::Kind::pragma; at = after(at)) {
+    for (; at < text.tokens.size() && !(*this)[at].is(";") && (*this)[start].kind != Token::Kind::pragma;
+         at = after(at)) {
       has_value = has_value || (*this)[at].is("=");
       if ((*this)[at].is("(") && at > start && !(*this)[at - 1].is("__attribute__") && !has_value) call = at;
       if ((*this)[at].is("{") && call != 0 && !has_value) return add_function(start, call, at);
@@ -210,13 +220,15 @@ class Unit {
 
   std::size_t add_function(std::size_t start, std::size_t call, std::size_t body) {
     Function made{(*this)[call - 1].text, false, {start, after(body)}, {start, call - 1}, {body, after(body)}, {}};
-    for (std::size_t at = start; at < call; ++at) made.is_kernel = made.is_kernel || (*this)[at].is("kernel") || (*this)[at].is("__kernel");
+    for (std::size_t at = start; at < call; ++at)
+      made.is_kernel = made.is_kernel || (*this)[at].is("kernel") || (*this)[at].is("__kernel");
     for (const TokenRange part : split_at_commas({call + 1, after(call) - 1})) {
       Parameter parameter{{}, {}, part};
       const std::size_t name = read_pointers(read_specifiers(part.first, parameter.type), parameter.type);
       if (name < part.last) parameter.name = (*this)[name].text;
       if ((*this)[name + 1].is("[") && name < part.last) ++parameter.type.pointers;
-      if (parameter.type.base != "void" || parameter.type.pointers != 0) made.parameters.push_back(std::move(parameter));
+      if (parameter.type.base != "void" || parameter.type.pointers != 0)
+        made.parameters.push_back(std::move(parameter));
     }
     const auto [known, is_new] = by_name_.try_emplace(made.name, functions.size());
     if (!is_new) functions[known->second].is_overloaded = true;
