@@ -6,6 +6,7 @@
 #include "clviz/command_buffer.hpp"
 #include "clviz/event.hpp"
 #include "clviz/extensions.hpp"
+#include "clviz/fusion.hpp"
 #include "clviz/graph.hpp"
 #include "clviz/intercept/enqueue.hpp"
 #include "clviz/intercept/lookup.hpp"

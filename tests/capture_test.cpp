@@ -173,6 +173,38 @@ TEST_CASE_METHOD(ReplayRig, "a capture that is never ended goes with its queue")
   CHECK(b.getInfo<CL_MEM_REFERENCE_COUNT>() == 1);
 }
 
+TEST_CASE_METHOD(ReplayRig, "a capture never succeeds with work missing") {
+  const clviz::Queue queue = make_queue(), side = make_queue();
+  const clviz::Kernel add = make_kernel("add", b, 1);
+  clviz::CaptureCache<> cache(options);
+  CHECK(result(queue, queue.capture([&] { cache.enqueue(queue, 0, [&] { run(queue, add); }); }, options)) == all(1));
+  CHECK_FALSE(queue.capture([&] {
+    run(queue, add);
+    queue.enqueueCommandBuffer(make_commands(queue));
+  }, options));
+  CHECK_FALSE(queue.capture([&] {
+    const Events forked{run(queue, add)};
+    step(side).wait();
+    side.enqueueMarkerWithWaitList(&forked);
+  }, options));
+  CHECK(has(clviz::last_error(), "replays would lack them"));
+}
+
+#ifndef CLVIZ_NO_INTERCEPT
+TEST_CASE_METHOD(ReplayRig, "a capture keeps SVM alive, and knows host memory from it", "[svm]") {
+  const clviz::Queue queue = make_queue();
+  auto* shared = static_cast<cl_int*>(clSVMAlloc(context(), CL_MEM_READ_WRITE, 1U << 24U, 0));
+  const Ints host = all(1);
+  CHECK_FALSE(queue.capture([&] { queue.enqueueMemcpySVM(shared, host.data(), CL_FALSE, bytes); }));
+  const clviz::CommandBuffer commands = queue.capture([&] {
+    queue.enqueueMemFillSVM(shared, 4, bytes);
+    run(queue, make_kernel("copy", shared, b));
+    clSVMFree(context(), shared);
+  });
+  CHECK(result(queue, commands) == all(4));
+}
+#endif
+
 TEST_CASE_METHOD(ReplayRig, "a cache captures once for each queue and key") {
   choose_backend();
   clviz::CaptureCache<cl_int> cache(options);

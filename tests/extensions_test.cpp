@@ -11,8 +11,9 @@ struct ProvidedRig : ReplayRig {
   cl_platform_id platform = clviz::detail::info<cl_platform_id>(clGetDeviceInfo, device(), CL_DEVICE_PLATFORM);
   clviz::Queue queue = make_queue();
 
-  template <class Result = cl_int, class... Parameters>
-  Result call(const char* name, Parameters... parameters) const {
+  // Null pointers are passed as `nullptr`, so the types are not exactly the function's.
+ template <class Result = cl_int, class... Parameters>
+ __attribute__((no_sanitize("undefined"))) Result call(const char* name, Parameters... parameters) const {
     void* function = clGetExtensionFunctionAddressForPlatform(platform, name);
     REQUIRE(function != nullptr);
     return reinterpret_cast<Result (*)(Parameters...)>(function)(parameters...);

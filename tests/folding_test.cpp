@@ -56,6 +56,15 @@ TEST_CASE_METHOD(MockRig, "one iteration that differs in structure stands apart"
   CHECK(boxes(text) <= 8);
 }
 
+TEST_CASE_METHOD(MockRig, "an arrow into a loop says if it enters every iteration", "[mock]") {
+  const clviz::Queue queue = make_queue(out_of_order);
+  const bool enters_each = GENERATE(false, true);
+  Events start(1);
+  queue.enqueueMarkerWithWaitList(nullptr, &start.front());
+  for (int round = 0; round < 100; ++round) step(queue, enters_each || round == 0 ? start : Events());
+  CHECK(has(dot(), "100 times") == enters_each);
+}
+
 TEST_CASE_METHOD(MockRig, "threads with their own queues fold however they interleave", "[mock]") {
   const auto work = [&] {
     const clviz::Queue queue = make_queue();

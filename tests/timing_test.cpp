@@ -108,6 +108,25 @@ TEST_CASE_METHOD(MockRig, "the report finds needless waits, and leaves needed on
   CHECK(has(report, "576 B"));
 }
 
+TEST_CASE_METHOD(MockRig, "the report never tells a program to drop a wait that it needs at times", "[mock]") {
+  const clviz::Queue queue = make_queue(), other = make_queue();
+  const cl::Buffer a = make_buffer(), b = make_buffer();
+  Ints host(elements);
+  const int kind = GENERATE(range(0, 3));
+  for (int round = 0; round < 6; ++round) {
+    clviz::Event event = run(queue, make_kernel("add", b, 1));
+    if (kind == 1 || (kind == 0 && round % 3 == 1)) queue.enqueueReadBuffer(b, CL_FALSE, 0, bytes, host.data(), nullptr, &event);
+    if (kind == 1) event.getInfo<CL_EVENT_COMMAND_EXECUTION_STATUS>();
+    if (kind == 2) {
+      queue.enqueueCopyBufferRect(b, a, {0, 0, 0}, {4, 0, 0}, {8, 4, 1}, 0, 0, 16, 0);
+      other.enqueueCopyBufferRect(make_buffer(), a, {0, 0, 0}, {0, 0, 0}, {4, 4, 1}, 0, 0, 16, 0);
+    }
+    queue.finish();
+    if (kind == 2) other.enqueueReadBuffer(a, CL_TRUE, 0, bytes, host.data());
+  }
+  CHECK_FALSE(has(report_of(graph), "Needless"));
+}
+
 TEST_CASE_METHOD(MockRig, "the report finds serialised work, and says whether fusing would gain", "[mock]") {
   const clviz::Queue queue = make_queue();
   const cl::Buffer a = make_buffer(), b = make_buffer();

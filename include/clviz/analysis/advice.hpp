@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -55,7 +57,8 @@ class Advisor {
     find_needless_waits();
     find_serialised_work();
     find_repeats();
-    const auto value = [](const Finding& one) {
+ findings.erase(std::remove_if(findings.begin(), findings.end(), [](const Finding& one) { return one.count == 0; }), findings.end());
+ const auto value = [](const Finding& one) {
       return std::tuple(one.kind != Finding::Kind::not_worth_fusing, one.at_stake,
                         one.count * std::max<Index>(one.kind == Finding::Kind::worth_fusing ? one.other : 1, 1));
     };
@@ -105,9 +108,8 @@ class Advisor {
       if (dependency.from == no_index || dependency.from == previous_[dependency.to])
         needs_previous_[dependency.to] = true;
       if (dependency.from == no_index) unknown_before_ = std::max(unknown_before_, to.waits_before);
-      if (dependency.from == no_index || wait_of(dependency.from) >= to.waits_before ||
-          orders_memory_[wait_of(dependency.from)])
-        return;
+      // If nothing orders the two yet, the wait may be what orders the first before some later command.
+ if (dependency.from == no_index || wait_of(dependency.from) == no_index || orders_memory_[wait_of(dependency.from)]) return;
       const NodeData& from = data_.nodes[dependency.from].data();
       if (from.queue == to.queue && data_.queues[to.queue].in_order) return;
       if (!reach) reach.emplace(on_device);
@@ -125,6 +127,7 @@ class Advisor {
       concerns = concerns || field.kind == FieldKind::host || field.kind == FieldKind::shared;
     });
     if (node.launch == nullptr) return concerns;
+ concerns = concerns || node.launched().reaches_further();
     node.launched().for_each_argument([&](const DescribedArgument& argument) {
       concerns = concerns || argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm ||
                  argument.kind == ArgumentKind::unset ||
@@ -145,34 +148,43 @@ class Advisor {
       if (const std::size_t queue = data_.nodes[node].queue(); queue != Node::none)
         last_wait[queue] = std::max(last_wait[queue], wait);
     }
-    for (Index wait = unknown_before_; wait < data_.waits.size(); ++wait) {
+    // A line is named only if no call from it was needed.
+    std::set<Word> needed;
+    bool may_cover_a_poll = false;
+    for (Index wait = 0; wait < data_.waits.size(); ++wait) {
       const Described call = data_.waits[wait].described();
       const Index node = newest[wait];
       // The last wait for a queue is what lets the program end.
-      const bool is_last =
-          node != no_index && (data_.nodes[node].queue() == Node::none || last_wait[data_.nodes[node].queue()] == wait);
-      if (orders_memory_[wait] || is_last || (node == no_index && data_.threads > 1)) continue;
-      if (call.op() == Op::finish || call.op() == Op::wait_for_events) {
+      const bool is_last = node != no_index && (data_.nodes[node].queue() == Node::none || last_wait[data_.nodes[node].queue()] == wait);
+      const bool is_needed = orders_memory_[wait] || is_last || wait < unknown_before_ || may_cover_a_poll || (node == no_index && data_.threads > 1);
+      const Word place = mix(mix(static_cast<Word>(call.op()), to_word(call.site().file)), mix(call.site().line, call.site().file != nullptr ? 0 : to_word(call.scope())));
+      if (call.op() == Op::poll || call.op() == Op::callback) {
+        // It only happened to see first what some later wait is there for.
+        may_cover_a_poll = is_needed || host_commands[wait] != 0;
+      } else if (!is_needed && !is_host_transfer(call.op()) && host_commands[wait] == 0) {
         const Measured times = timing_.elapsed ? data_.wait_times[wait] : Measured();
-        const Word place = mix(mix(static_cast<Word>(call.op()), to_word(call.site().file)),
-                               mix(call.site().line, to_word(call.scope())));
-        if (host_commands[wait] == 0)
-          add(Finding::Kind::needless_wait, place, wait, 0, Duration(times.host_end - times.host_start));
-      } else if (node != no_index && is_host_transfer(op_of(node)) && call.op() == op_of(node) &&
-                 host_commands[wait] == 1) {
-        const bool is_write =
-            op_of(node) == Op::write_buffer || op_of(node) == Op::write_rect || op_of(node) == Op::write_image;
-        const bool reads_again = node + 1 < data_.nodes.size() && op_of(node + 1) == op_of(node) &&
-                                 previous_[node + 1] == node && data_.queues[data_.nodes[node].queue()].in_order &&
-                                 own_wait(data_, data_.nodes[node + 1]) != no_index && !needs_previous_[node + 1];
-        if (is_write || reads_again)
-          add(is_write ? Finding::Kind::blocking_write : Finding::Kind::blocking_read, kinds_.of(node), node, 0,
-              host_time(node));
+        add(Finding::Kind::needless_wait, place, wait, 0, Duration(times.host_end - times.host_start));
+      } else if (!is_needed && node != no_index && call.op() == op_of(node) && host_commands[wait] == 1 && need_not_block(node)) {
+        add(reads_to_host(call.op()) ? Finding::Kind::blocking_read : Finding::Kind::blocking_write, place, node, 0, host_time(node));
+      } else {
+        needed.insert(place);
       }
+    }
+    for (const auto& [key, index] : by_place_) {
+      if (needed.count(key.second) != 0) findings[index].count = 0;
     }
   }
 
-  /// Whether a command does work, on memory that is all known.
+  static bool reads_to_host(Op op) { return op == Op::read_buffer || op == Op::read_rect || op == Op::read_image; }
+
+  /// A write, or a read that is followed at once by another that blocks.
+  bool need_not_block(Index node) const {
+    if (!reads_to_host(op_of(node))) return is_host_transfer(op_of(node));
+    return node + 1 < data_.nodes.size() && op_of(node + 1) == op_of(node) && previous_[node + 1] == node &&
+           data_.queues[data_.nodes[node].queue()].in_order && own_wait(data_, data_.nodes[node + 1]) != no_index && !needs_previous_[node + 1];
+  }
+
+/// Whether a command does work, on memory that is all known.
   bool is_known_work(Index index) const {
     const NodeData& node = data_.nodes[index].data();
     if (node.replay != nullptr || is_map(op_of(index))) return false;
@@ -184,7 +196,7 @@ class Advisor {
       is_known = is_known && argument.kind != ArgumentKind::unset && argument.kind != ArgumentKind::svm &&
                  argument.kind != ArgumentKind::usm;
     });
-    return has_memory && is_known;
+    return has_memory && is_known && !node.launched().reaches_further();
   }
 
   void find_serialised_work() {

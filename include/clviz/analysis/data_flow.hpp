@@ -39,6 +39,7 @@ class DataFlow {
     Word end;
     Index writer = no_index;
     std::vector<Index> readers = {};
+ std::vector<Index> patchers = {};  ///< Later writers of rectangles, which leave some of its bytes alone.
   };
   using Runs = std::map<Word, Run>;
 
@@ -73,16 +74,18 @@ class DataFlow {
     };
     const auto last = split(runs, high);
     const auto first = split(runs, low);
-    if (writes(memory.access)) {
-      for (auto run = first; run != last; ++run) {
+    if (writes(memory.access) && memory.extent.is_dense()) {
+ for (auto run = first; run != last; ++run) {
         if (run->second.writer != no_index) depend(run->second.writer, reads(memory.access));
-        for (const Index reader : run->second.readers) depend(reader, false);
+        for (const Index patcher : run->second.patchers) depend(patcher, reads(memory.access));
+ for (const Index reader : run->second.readers) depend(reader, false);
       }
       const auto whole = first != last && first->first == low ? first : runs.emplace_hint(first, low, Run{high});
       runs.erase(std::next(whole), last);
       whole->second.end = high;
       whole->second.writer = node;
       whole->second.readers.clear();
+ whole->second.patchers.clear();
       return;
     }
     Word covered = low;
@@ -91,8 +94,15 @@ class DataFlow {
       if (++listed > max_listed) return depend(no_index, true);
       if (run == last || run->first > covered)
         run = runs.emplace_hint(run, covered, Run{run == last ? high : run->first});
-      if (run->second.writer != no_index) depend(run->second.writer, true);
-      add_reader(data, run->second.readers, node);
+      Run& part = run->second;
+ if (part.writer != no_index) depend(part.writer, reads(memory.access));
+ for (const Index patcher : part.patchers) depend(patcher, reads(memory.access));
+ if (!writes(memory.access)) {
+ add_reader(data, part.readers, node);
+ continue;
+}
+ for (const Index reader : part.readers) depend(reader, false);
+ if (part.patchers.size() <= max_listed) part.patchers.push_back(part.patchers.size() < max_listed ? node : no_index);
     }
   }
 };

@@ -217,7 +217,7 @@ class Checks {
     const unsigned version = target_.version();
     if (version < 200 || (version >= 300 && target_.limit<cl_bool>(non_uniform_support) == CL_FALSE)) return false;
     auto* program = info<cl_program>(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM);
-    const std::string options = build_options(program, target_.device);
+    const std::string options = build_text(program, target_.device, CL_PROGRAM_BUILD_OPTIONS);
     const auto has = [&](const char* option) { return options.find(option) != std::string::npos; };
     // Only source is OpenCL C 1.2 by default.
     return !has("-cl-uniform-work-group-size") && (has("-cl-std=CL2") || has("-cl-std=CL3") || has("-cl-std=CLC++") ||

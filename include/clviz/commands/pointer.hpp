@@ -25,7 +25,10 @@ struct PointerCopy {
     out.shared(target, Access::write, Part::first(size));
   }
   template <class Visit>
-  void operands(Visit& /*visit*/) {}
+  void operands(Visit& visit) {
+ visit.shared(source);
+ visit.shared(target);
+}
 };
 using SvmCopy = PointerCopy<Op::svm_copy>;
 using UsmCopy = PointerCopy<Op::usm_copy>;
@@ -47,7 +50,8 @@ struct PointerFill {
   }
   template <class Visit>
   void operands(Visit& visit) {
-    visit.bytes(pattern, pattern_size);
+    visit.shared(target);
+ visit.bytes(pattern, pattern_size);
   }
 };
 using SvmFill = PointerFill<Op::svm_fill>;

@@ -139,8 +139,7 @@ CLVIZ_HOOK void* clSVMAlloc(cl_context context, cl_bitfield flags, size_t size, 
 
 CLVIZ_HOOK void clSVMFree(cl_context context, void* start) {
   using namespace clviz::detail;
-  the<SvmAllocations>().remove(start);
-  driver().clSVMFree(context, start);
+  the<SvmAllocations>().free(context, start);
 }
 
 CLVIZ_HOOK cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id* devices, const char* options,

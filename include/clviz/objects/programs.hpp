@@ -16,11 +16,11 @@ namespace detail {
 
 inline std::string name_of(cl_kernel kernel) { return text_info(clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME); }
 
-inline std::string build_options(cl_program program, cl_device_id device) {
-  const auto query = [device](cl_program subject, cl_uint name, size_t room, void* value, size_t* size) {
-    return clGetProgramBuildInfo(subject, device, name, room, value, size);
+inline std::string build_text(cl_program program, cl_device_id device, cl_uint name) {
+  const auto query = [device](cl_program subject, cl_uint what, size_t room, void* value, size_t* size) {
+    return clGetProgramBuildInfo(subject, device, what, room, value, size);
   };
-  return text_info(query, program, CL_PROGRAM_BUILD_OPTIONS);
+  return text_info(query, program, name);
 }
 
 class ProgramTable {
@@ -57,7 +57,10 @@ class ProgramTable {
     lock.unlock();
     ProgramText text{text_info(clGetProgramInfo, program, CL_PROGRAM_SOURCE), {}};
     for (cl_device_id device : array_info<cl_device_id>(clGetProgramInfo, program, CL_PROGRAM_DEVICES)) {
-      if (text.options.empty()) text.options = build_options(program, device);
+      const std::string options = build_text(program, device, CL_PROGRAM_BUILD_OPTIONS);
+ // Options that differ by device would make the text mean different things.
+ if (!options.empty() && !text.options.empty() && options != text.options) text.source.clear();
+ if (!options.empty()) text.options = options;
     }
     const bool sees_builds = interception() == Interception::process;
     lock.lock();

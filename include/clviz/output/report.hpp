@@ -105,7 +105,7 @@ class ReportWriter {
     if (!races.empty() && std::any_of(data_.nodes.begin(), data_.nodes.end(), is_user_event))
       print_item("When the host completes a user event is not counted as an order.");
     if (races.empty())
-      print_item(races.gaps.empty() ? "No races." : "None among what was seen, which is not everything:");
+      print_item(races.gaps.empty() ? "No races. Only the queues of this graph were checked." : "None among what was seen, which is not everything:");
     for (const std::string& gap : races.gaps) print_item(gap, "  - ");
   }
 

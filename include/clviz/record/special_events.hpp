@@ -27,7 +27,11 @@ struct SpecialEvent : Tracked {
   std::weak_ptr<Capture> capture;
   Vertex vertex = no_index;  ///< In the capture.
 
-  bool is_captured() const { return vertex != no_index; }
+  /// Once a live fusion has run its commands, the event of that replay, which this then stands for.
+ std::shared_ptr<std::atomic<cl_event>> outcome;
+
+ cl_event alias() const { return outcome != nullptr ? outcome->load() : nullptr; }
+ bool is_captured() const { return vertex != no_index; }
 };
 
 class SpecialEvents : public TableOf<SpecialEvent> {
@@ -39,10 +43,11 @@ class SpecialEvents : public TableOf<SpecialEvent> {
     add(event, [&](SpecialEvent& special) { special.starts = std::move(starts); });
   }
 
-  void add_captured(cl_event event, const std::weak_ptr<Capture>& capture, Vertex vertex) {
+  void add_captured(cl_event event, const std::weak_ptr<Capture>& capture, Vertex vertex, const std::shared_ptr<std::atomic<cl_event>>& outcome) {
     add(event, [&](SpecialEvent& special) {
       special.capture = capture;
       special.vertex = vertex;
+ special.outcome = outcome;
       ++the<QueueTable>().diversions;
     });
   }
@@ -91,6 +96,7 @@ class SpecialEvents : public TableOf<SpecialEvent> {
     for (cl_event start : std::exchange(special.starts, {})) driver().clReleaseEvent(start);
     if (special.is_captured()) --the<QueueTable>().diversions;
     special.capture.reset();
+ special.outcome.reset();
     special.vertex = no_index;
     const std::lock_guard<std::mutex> lock(mutex);
     erase(&special);
@@ -110,22 +116,47 @@ inline cl_int release_event(cl_event event) {
   return driver().clReleaseEvent(event);
 }
 
-/// The error for a host wait on these events if any came from a capture, else `CL_SUCCESS`.
-inline cl_int refuse_captured(Span<const cl_event> events, Op op, Site site) {
-  if (the<QueueTable>().diversions.load(std::memory_order_relaxed) == 0 || events.first == nullptr) return CL_SUCCESS;
-  for (cl_event event : events) {
-    const SpecialEvent* special = the<SpecialEvents>().find(event);
-    if (special == nullptr || !special->is_captured()) continue;
-    const std::shared_ptr<Capture> capture = special->capture.lock();
-    return capture != nullptr ? capture->refuse_wait(op, site) : fail(CL_INVALID_EVENT, name_of(op), stale_event);
+/// Events as the driver must be given them: one from a live fusion is that of its replay.
+class RealEvents {
+ public:
+  explicit RealEvents(Span<const cl_event> events) : events_(events) {}
+
+  /// For a host wait, which makes a live fusion run. Gives an error if an event's command is only captured.
+  cl_int resolve_for_wait(Op op, Site site) {
+    if (the<QueueTable>().diversions.load(std::memory_order_relaxed) == 0) return CL_SUCCESS;
+    for (std::size_t at = 0; events_.first != nullptr && at < events_.size(); ++at) {
+      const SpecialEvent* special = the<SpecialEvents>().find(events_[at]);
+      if (special == nullptr || !special->is_captured()) continue;
+      const std::shared_ptr<Capture> capture = special->alias() == nullptr ? special->capture.lock() : nullptr;
+      if (const cl_int error = capture != nullptr ? capture->before_wait(op, site) : CL_SUCCESS) return error;
+      if (special->alias() == nullptr) return fail(CL_INVALID_EVENT, name_of(op), stale_event);
+    }
+    return without_throwing([&] { resolve(); }) ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
   }
-  return CL_SUCCESS;
-}
+
+  /// Returns whether any was replaced.
+  bool resolve() {
+    for (std::size_t at = 0; events_.first != nullptr && at < events_.size(); ++at) {
+      const SpecialEvent* special = the<SpecialEvents>().find(events_[at]);
+      if (special == nullptr || special->alias() == nullptr) continue;
+      if (copy_.empty()) copy_.assign(events_.begin(), events_.end());
+      copy_[at] = special->alias();
+    }
+    return !copy_.empty();
+  }
+
+  const cl_event* data() const { return copy_.empty() ? events_.first : copy_.data(); }
+
+ private:
+  Span<const cl_event> events_;
+  std::vector<cl_event> copy_;
+};
 
 /// `clGetEventProfilingInfo`. A replay is queued, submitted and started when the first of its commands is.
 inline cl_int query_profile(cl_event event, cl_profiling_info name, size_t size, void* value, size_t* size_out) {
-  const cl_int error = driver().clGetEventProfilingInfo(event, name, size, value, size_out);
   const SpecialEvent* special = the<SpecialEvents>().find(event);
+ if (special != nullptr && special->alias() != nullptr) return query_profile(special->alias(), name, size, value, size_out);
+ const cl_int error = driver().clGetEventProfilingInfo(event, name, size, value, size_out);
   if (error != CL_SUCCESS || special == nullptr || value == nullptr || name > CL_PROFILING_COMMAND_START) return error;
   cl_ulong earliest = special->starts.empty() ? 0 : std::numeric_limits<cl_ulong>::max();
   for (cl_event start : special->starts) {

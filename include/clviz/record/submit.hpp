@@ -200,18 +200,26 @@ CLVIZ_ALWAYS_INLINE cl_int submit_recorded(QueueState& queue, const NDRange& lau
   return from_driver(error, name_of(NDRange::op));
 }
 
-/// Gives the command to the capture that its queue is in, or that it waits for. Nothing if there is none.
+inline cl_int submit(const AnyCommand& command, const Call& call);
+
+/// Gives the command to the capture that its queue is in, or that it waits for. Nothing if it is to go on as it is.
 CLVIZ_NOINLINE inline std::optional<cl_int> divert(const AnyCommand& command, Call call) {
+  RealEvents real({call.wait_list, call.wait_count});
+  bool is_changed = false;
+  if (!without_throwing([&] { is_changed = real.resolve(); })) return CL_OUT_OF_HOST_MEMORY;
+  call.wait_list = real.data();
   QueueState* queue = the<QueueTable>().find(call.queue);
   std::shared_ptr<Capture> capture = queue != nullptr ? queue->current_capture() : nullptr;
   for (cl_uint at = 0; capture == nullptr && call.wait_list != nullptr && at < call.wait_count; ++at) {
     const SpecialEvent* special = the<SpecialEvents>().find(call.wait_list[at]);
     if (special == nullptr || !special->is_captured()) continue;
     capture = special->capture.lock();
-    if (capture == nullptr) return fail(CL_INVALID_EVENT_WAIT_LIST, name_of(command.op), stale_event);
+    if (capture == nullptr && special->alias() == nullptr) return fail(CL_INVALID_EVENT_WAIT_LIST, name_of(command.op), stale_event);
+    is_changed = true;
   }
-  if (capture == nullptr) return std::nullopt;
-  return capture->add(command, call);
+  if (const std::optional<cl_int> outcome = capture != nullptr ? capture->add(command, call) : std::nullopt) return outcome;
+  if (queue != nullptr) queue->ran_after_capture = the<QueueTable>().captures_begun.load();
+ return is_changed || capture != nullptr ? std::optional(submit(command, call)) : std::nullopt;
 }
 
 CLVIZ_NOINLINE inline std::optional<cl_int> divert(NDRange launch, Call call) {

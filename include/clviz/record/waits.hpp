@@ -71,7 +71,9 @@ class AwaitedEvents {
 inline cl_int finish(cl_command_queue queue, Site site = {}) {
   QueueState* state = the<QueueTable>().find(queue);
   if (const auto capture = state != nullptr ? state->current_capture() : nullptr)
-    return capture->refuse_wait(Op::finish, site);
+    {
+ if (const cl_int refusal = capture->before_wait(Op::finish, site)) return refusal;
+}
   if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
   const std::uint64_t serial = state->serial;
   const Stamp horizon = state->committed;
@@ -88,7 +90,9 @@ inline cl_int finish(cl_command_queue queue, Site site = {}) {
 }
 
 inline cl_int wait_for_events(cl_uint count, const cl_event* events, Site site = {}) {
-  if (const cl_int refusal = refuse_captured({events, count}, Op::wait_for_events, site)) return refusal;
+  RealEvents real({events, count});
+ if (const cl_int refusal = real.resolve_for_wait(Op::wait_for_events, site)) return refusal;
+ events = real.data();
   const AwaitedEvents awaited({events, count});
   const cl_int error = from_driver(driver().clWaitForEvents(count, events), name_of(Op::wait_for_events));
   if (error == CL_SUCCESS) awaited.log(Op::wait_for_events, site);
@@ -101,8 +105,10 @@ inline cl_int query_event(cl_event event, cl_event_info name, size_t size, void*
   if (const SpecialEvent* special = the<SpecialEvents>().find(event)) {
     if (name == CL_EVENT_COMMAND_TYPE && !special->is_captured())
       return Reply{size, value, size_out}(command_buffer_type);
-    if (name == CL_EVENT_COMMAND_EXECUTION_STATUS && special->is_captured())
-      return refuse_captured({&event, 1}, Op::poll, site);
+    if (name == CL_EVENT_COMMAND_EXECUTION_STATUS && special->is_captured()) {
+ if (const cl_int refusal = RealEvents({&event, 1}).resolve_for_wait(Op::poll, site)) return refusal;
+ event = special->alias();
+}
   }
   const cl_int error = from_driver(driver().clGetEventInfo(event, name, size, value, size_out), name_of(Op::poll));
   if (error == CL_SUCCESS && name == CL_EVENT_COMMAND_EXECUTION_STATUS && value != nullptr) {
@@ -122,8 +128,9 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
     void* data;
     Site site;
     FoundEvent event;
+ SpecialEvent* special;  ///< Held, so that it is still special in the callback.
 
-    static void CL_CALLBACK run(cl_event done, cl_int outcome, void* self) {
+ static void CL_CALLBACK run(cl_event done, cl_int outcome, void* self) {
       const std::unique_ptr<Relay> relay(static_cast<Relay*>(self));
       // Which thread a driver lends is an accident, so a callback inherits neither its waits nor its scopes.
       ThreadState& thread = this_thread();
@@ -133,19 +140,25 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
       relay->callback(done, outcome, relay->data);
       thread.id = id;
       thread.scope = scope;
+ if (relay->special != nullptr) the<SpecialEvents>().drop_owner(*relay->special);
     }
   };
-  if (const cl_int refusal = refuse_captured({&event, 1}, Op::callback, site)) return refusal;
+  RealEvents real({&event, 1});
+ if (const cl_int refusal = real.resolve_for_wait(Op::callback, site)) return refusal;
+ event = *real.data();
   Relay* relay = nullptr;
-  if (recording_compiled && status == CL_COMPLETE && callback != nullptr && the<QueueTable>().host.watched) {
-    keep_books([&] {
-      const FoundEvent found = find_event(event);
-      if (found.queue != nullptr) relay = new Relay{callback, data, site, found};
-    });
-  }
-  const cl_int error = relay != nullptr ? driver().clSetEventCallback(event, status, Relay::run, relay)
+  if (status == CL_COMPLETE && callback != nullptr) {
+ keep_books([&] {
+ const FoundEvent found = the<QueueTable>().host.watched ? find_event(event) : FoundEvent();
+ SpecialEvent* special = interception() == Interception::process ? the<SpecialEvents>().find(event) : nullptr;
+ if (found.queue != nullptr || special != nullptr) relay = new Relay{callback, data, site, found, special};
+ if (special != nullptr) ++special->owners;
+});
+}
+const cl_int error = relay != nullptr ? driver().clSetEventCallback(event, status, Relay::run, relay)
                                         : driver().clSetEventCallback(event, status, callback, data);
-  if (error != CL_SUCCESS) delete relay;
+  if (error != CL_SUCCESS && relay != nullptr && relay->special != nullptr) the<SpecialEvents>().drop_owner(*relay->special);
+ if (error != CL_SUCCESS) delete relay;
   return from_driver(error, name_of(Op::callback));
 }
 

@@ -1,6 +1,7 @@
 // Turns ordinary enqueue calls into the commands of a buffer.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -13,8 +14,12 @@ namespace detail {
 
 class QueueCapture final : public Capture, public std::enable_shared_from_this<QueueCapture> {
  public:
-  static cl_int begin(cl_command_queue queue, const CommandBufferOptions& options) {
-    const char* const call = "clviz::Queue::begin_capture";
+  /// Turns what a live fusion has collected into what is to run.
+ using Transform = std::function<std::shared_ptr<Recording>(const std::shared_ptr<Recording>&)>;
+
+ /// With a `transform` it is a live fusion: instead of failing, it runs what it has and gives way.
+ static cl_int begin(cl_command_queue queue, const CommandBufferOptions& options, Transform transform = {}) {
+ const char* const call = transform ? "clviz::start_fusion" : "clviz::Queue::begin_capture";
     if (interception() != Interception::process && !options.wrappers_only) {
       return fail(CL_INVALID_OPERATION, call,
                   "without interception, calls that go around the wrappers would run instead of being captured; "
@@ -23,22 +28,28 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     cl_int error = CL_SUCCESS;
     const auto capture = std::make_shared<QueueCapture>();
     capture->recording_ = Recording::create(queue, options, error);
+ capture->transform_ = std::move(transform);
+ capture->outcome_.reset(new std::atomic<cl_event>(nullptr), [](std::atomic<cl_event>* event) {
+ if (*event != nullptr) release_event(*event);
+ delete event;
+});
     if (error != CL_SUCCESS) return error;
-    const std::lock_guard<std::mutex> lock(capture->mutex_);
-    return capture->claim(queue)
-               ? CL_SUCCESS
-               : fail(CL_INVALID_OPERATION, call, "the queue is already capturing; end that capture first.");
+    capture->number_ = ++the<QueueTable>().captures_begun;
+ std::unique_lock<std::recursive_mutex> lock(capture->mutex_);
+ if (capture->claim(queue)) return CL_SUCCESS;
+ lock.unlock();
+ return spoil_capture(queue, fail(CL_INVALID_OPERATION, call, "the queue is already capturing, or is not attached to a graph; end that capture first."));
   }
 
   /// The finalized buffer, or null. The queues work as before in either case.
   static std::shared_ptr<Recording> end(cl_command_queue queue, cl_int& error) {
     const char* const call = "clviz::Queue::end_capture";
     const std::shared_ptr<QueueCapture> capture = of(queue);
-    if (capture == nullptr) {
-      error = fail(CL_INVALID_OPERATION, call, "the queue is not capturing; call begin_capture first.");
+    if (capture == nullptr || capture->transform_) {
+ error = fail(CL_INVALID_OPERATION, call, "the queue is not capturing; call begin_capture first.");
       return nullptr;
     }
-    const std::lock_guard<std::mutex> lock(capture->mutex_);
+    const std::lock_guard<std::recursive_mutex> lock(capture->mutex_);
     if (capture->recording_ == nullptr || capture->recording_->queue() != queue) {
       error = fail(CL_INVALID_OPERATION, call, "the queue only joined a capture; end it on the queue that began it.");
       return nullptr;
@@ -54,27 +65,44 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     if (const std::shared_ptr<QueueCapture> capture = of(queue)) capture->released(*the<QueueTable>().find(queue));
   }
 
-  cl_int add(const AnyCommand& command, const Call& call) noexcept override {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    if (recording_ == nullptr)
-      return fail(CL_INVALID_OPERATION, name_of(command.op), "the capture has just ended on another thread.");
+  /// Runs what a live fusion has collected, transformed or as it is. Does nothing if there is none.
+  static cl_int end_live(cl_command_queue queue, bool transforms) {
+    const std::shared_ptr<QueueCapture> capture = of(queue);
+    if (capture == nullptr || !capture->transform_) return CL_SUCCESS;
+    const std::lock_guard<std::recursive_mutex> lock(capture->mutex_);
+    return capture->run(transforms);
+  }
+
+  std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept override {
+    const std::lock_guard<std::recursive_mutex> lock(mutex_);
+    if (recording_ == nullptr && transform_ && (*outcome_ != nullptr || !has_events_)) return std::nullopt;
+    if (recording_ == nullptr) return fail(CL_INVALID_OPERATION, name_of(command.op), "the capture has just ended on another thread.");
     cl_int error = CL_OUT_OF_HOST_MEMORY;
-    if (!without_throwing([&] { error = try_to_add(command, call); })) fail_in_driver(error, name_of(command.op));
-    return error != CL_SUCCESS ? spoil(error, call.site) : error;
+    // A live fusion never takes in another queue, whose commands would then wait for it to end, or an empty replay.
+    const bool is_own = !transform_ || (call.queue == recording_->queue() && (command.op != Op::replay || !command.as<Replay>().recording.steps().empty()));
+    if (!without_throwing([&] { error = is_own ? try_to_add(command, call) : CL_INVALID_OPERATION; })) fail_in_driver(error, name_of(command.op));
+    if (error == CL_SUCCESS) return error;
+    if (!transform_) return spoil(error, call.site);
+    error = run(false);
+    return error != CL_SUCCESS ? std::optional(error) : std::nullopt;
   }
 
-  cl_int refuse_wait(Op op, Site site) noexcept override {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    return spoil(fail(CL_INVALID_OPERATION, name_of(op),
-                      "the host cannot wait for captured commands, which do not run yet; wait after the replay."),
-                 site);
+  cl_int before_wait(Op op, Site site) noexcept override {
+    const std::lock_guard<std::recursive_mutex> lock(mutex_);
+    if (transform_) return run(false);
+    return spoil(fail(CL_INVALID_OPERATION, name_of(op), "the host cannot wait for captured commands, which do not run yet; wait after the replay."), site);
   }
 
-  void released(const QueueState& queue) noexcept override {
-    const std::lock_guard<std::mutex> lock(mutex_);
+void failed(cl_int error, Site site) noexcept override {
+ const std::lock_guard<std::recursive_mutex> lock(mutex_);
+ if (!transform_) spoil(error, site);
+}
+
+void released(const QueueState& queue) noexcept override {
+    const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (recording_ == nullptr) return;
     if (&queue == members_.front()) {
-      stop();
+ transform_ ? static_cast<void>(run(false)) : static_cast<void>(stop());
     } else if (const auto member = std::find(members_.begin(), members_.end(), &queue); member != members_.end()) {
       leave(*std::exchange(*member, nullptr));
     }
@@ -112,6 +140,21 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
       if (member != nullptr) leave(*member);
     }
     return std::move(recording_);
+  }
+
+  cl_int run(bool transforms) noexcept {
+    if (recording_ == nullptr) return CL_SUCCESS;
+    cl_int error = CL_OUT_OF_HOST_MEMORY;
+    std::shared_ptr<Recording> collected = stop();
+    without_throwing([&] {
+      if ((error = collected->finalize()) != CL_SUCCESS || collected->steps().empty()) return;
+      if (transforms) without_throwing([&] { collected = transform_(collected); });
+      cl_event event = nullptr;
+      const std::lock_guard<std::recursive_mutex> lock(collected->mutex);
+      error = collected->submit({collected->queue(), 0, nullptr, has_events_ ? &event : nullptr});
+      *outcome_ = event;
+    });
+    return error;
   }
 
   /// Keeps the first failure, whose sentence is this thread's last error.
@@ -167,7 +210,7 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     if (!claim(queue))
       return {CL_INVALID_OPERATION, "the queue cannot join the capture; make it a clviz::Queue that is in no other."};
     number = recording_->add_queue(queue);
-    return {};
+ return unless(state->ran_after_capture < number_, CL_INVALID_OPERATION, "this queue ran commands between the start of the capture and joining it, and replays would lack them; make its first command wait for a captured event.");
   }
 
   cl_int store(const AnyCommand& command, const Recording::Place& place, Vertex& vertex) {
@@ -175,7 +218,8 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     unsigned char byte = 0;
     std::optional<Storable> stored;
     switch (command.op) {
-      case Op::replay: return recording_->add_all(command.as<Replay>().recording, place, vertex);
+      case Op::replay:
+ return recording_->add_all(command.as<Replay>().recording, place, vertex);
       case Op::task: stored = NDRange{command.kernel, 1, nullptr, &one, &one}; break;
       case Op::marker_1_1: stored = Marker{}; break;
       case Op::barrier_1_1:
@@ -189,7 +233,7 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     if (!stored)
       return fail(CL_INVALID_OPERATION, place.call,
                   "this command cannot be captured; enqueue it before or after the replay.");
-    if (is_host_transfer(command.op) && !recording_->options().host_transfers) {
+    if (!recording_->options().host_transfers && uses_host_memory(command)) {
       return fail(CL_INVALID_OPERATION, place.call,
                   "every replay would use this host pointer; move the transfer out of the capture, or set "
                   "CommandBufferOptions::host_transfers.");
@@ -197,8 +241,17 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     return recording_->add(*stored, place, vertex);
   }
 
-  template <class... Commands>
-  static std::optional<Storable> storable(const AnyCommand& command, std::variant<Commands...>* /*kinds*/) {
+  /// Either end of an SVM or USM copy may be the application's own memory.
+ bool uses_host_memory(const AnyCommand& command) const {
+ const auto is_shared = [&](const void* pointer) {
+ return the<SvmAllocations>().around(pointer)[1] != 0 || usm_allocation_around(recording_->target().context, pointer)[1] != 0;
+};
+ const auto leaves_shared = [&](const auto& copy) { return !is_shared(copy.source) || !is_shared(copy.target); };
+ return command.op == Op::svm_copy ? leaves_shared(command.as<SvmCopy>()) : command.op == Op::usm_copy ? leaves_shared(command.as<UsmCopy>()) : is_host_transfer(command.op);
+}
+
+ template <class... Commands>
+ static std::optional<Storable> storable(const AnyCommand& command, std::variant<Commands...>* /*kinds*/) {
     std::optional<Storable> stored;
     ((command.op == Commands::op ? static_cast<void>(stored = command.as<Commands>()) : void()), ...);
     return stored;
@@ -210,7 +263,8 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateUserEvent");
     // Complete, so that a wait which clviz does not see cannot hang.
     clSetUserEventStatus(made, CL_COMPLETE);
-    the<SpecialEvents>().add_captured(made, weak_from_this(), vertex);
+    the<SpecialEvents>().add_captured(made, weak_from_this(), vertex, outcome_);
+ has_events_ = true;
     event = made;
     return CL_SUCCESS;
   }
@@ -241,7 +295,11 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     error_ = CL_SUCCESS;
   }
 
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;
+ Transform transform_;
+ std::shared_ptr<std::atomic<cl_event>> outcome_;
+ bool has_events_ = false;
+ std::uint64_t number_ = 0;
   std::shared_ptr<Recording> recording_;  ///< Null once the capture has ended.
   std::vector<QueueState*> members_;      ///< By their numbers in the recording. Null for one that was released.
   cl_int error_ = CL_SUCCESS;

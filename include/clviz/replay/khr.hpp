@@ -5,9 +5,7 @@
 #include "clviz/commands/op.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
-namespace detail {
-
-namespace khr {
+namespace detail::khr {
 
 constexpr cl_uint version(cl_uint major, cl_uint minor, cl_uint patch) { return major << 22U | minor << 12U | patch; }
 
@@ -65,7 +63,5 @@ constexpr const char* call_for(Op op) {
   }
 }
 
-}  // namespace khr
-
-}  // namespace detail
+}  // namespace detail::khr
 CLVIZ_END_NAMESPACE

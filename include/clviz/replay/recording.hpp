@@ -2,6 +2,7 @@
 // mode.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -18,6 +19,18 @@ CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
 class Recording;
+class Update;
+
+/// What a fused buffer was made from. Its commands are numbered, and updated, as the original's.
+class Derivation {
+ public:
+  Derivation() = default;
+  Derivation(const Derivation&) = delete;
+  Derivation& operator=(const Derivation&) = delete;
+  virtual ~Derivation() = default;
+
+  virtual cl_int update(Recording& derived, const char* call, const std::function<void(Update&)>& change) = 0;
+};
 
 /// The command that submits a command buffer. Its lock is held.
 struct Replay {
@@ -38,7 +51,9 @@ class Recording {
   std::recursive_mutex mutex;
   std::vector<cl_ulong> properties;  ///< As the C extension was given them.
 
-  /// Null on failure.
+  std::shared_ptr<Derivation> derivation;
+
+ /// Null on failure.
   static std::shared_ptr<Recording> create(cl_command_queue queue, const CommandBufferOptions& options, cl_int& error) {
     const char* const call = "clCreateCommandBufferKHR";
     const Target target = target_of(queue);
@@ -116,10 +131,50 @@ class Recording {
     std::unique_ptr<const Step> step;
     Provenance source{place.site, the<ScopeTable>().within(this_thread().scope, base_scope_.get()), place.queue};
     if (const cl_int error = make_step(command, std::move(kernel), std::move(source), place.call, step)) return error;
-    const Op op = op_of(command);
-    push(std::move(step));
-    vertex = ordering_.add_command(count_of(steps_) - 1, {place.queue, 0, op, place.waits});
+    vertex = add_step(std::move(step), place);
+return CL_SUCCESS;
+  }
+
+  /// Stores a copy of another buffer's command.
+  cl_int add_copy(const Step& step, const Place& place, Vertex& vertex) {
+    std::unique_ptr<const Step> made;
+    if (const cl_int error = copy(step, place, made)) return error;
+    vertex = add_step(std::move(made), place);
     return CL_SUCCESS;
+  }
+
+  Vertex add_step(std::unique_ptr<const Step> step, const Place& place) {
+    const Op op = op_of(step->command());
+    push(std::move(step));
+    return ordering_.add_command(count_of(steps_) - 1, {place.queue, 0, op, place.waits});
+  }
+
+  /// An empty buffer like this one. Its commands are ordered by their wait lists alone, or as they are added.
+  std::shared_ptr<Recording> make_sibling(bool in_order, Index& queue) const {
+    auto sibling = std::make_shared<Recording>(queue_.get(), target_, options_);
+    sibling->queues_[0].name = queues_[0].name;
+    queue = in_order == queues_[0].in_order ? 0 : 1;
+    if (queue == 0) return sibling;
+    sibling->queues_.push_back({queues_[0].name, in_order});
+    sibling->ordering_.add_queue(in_order, 0);
+    return sibling;
+  }
+
+  /// A finalized buffer with copies of the commands, in the same order. Null on failure.
+  std::shared_ptr<Recording> clone(cl_int& error) const {
+    Place place{"clviz::fuse", {}};
+    auto copy = make_sibling(queues_[0].in_order, place.queue);
+    Vertex ignored = 0;
+    error = steps_.empty() ? CL_SUCCESS : copy->add_all(*this, place, ignored);
+    if (error == CL_SUCCESS) error = copy->finalize();
+    return error == CL_SUCCESS ? copy : nullptr;
+  }
+
+  /// Takes over the commands of a finalized sibling.
+  void take_commands(Recording& other) {
+    std::tie(queues_, ordering_, steps_, dag_, emulation_, native_, choice_) = std::forward_as_tuple(std::move(other.queues_), std::move(other.ordering_),
+        std::move(other.steps_), other.dag_, std::move(other.emulation_), other.native_, other.choice_);
+    info_.reset();
   }
 
   /// Stores copies of another buffer's commands, which later updates of either do not share.
@@ -128,14 +183,9 @@ class Recording {
     for (const auto& step : other.steps_) {
       if (const Fault fault = check_room(op_of(step->command()), other.steps_.size()))
         return fail(fault.code, place.call, fault.text);
-      FrozenKernel kernel = step->kernel();
-      if (const cl_int error = step->launch() != nullptr ? make_own_kernel(kernel) : CL_SUCCESS) return error;
-      Provenance source{step->source().site, step->source().scope, place.queue};
-      if (const cl_int error =
-              make_step(step->command(), std::move(kernel), std::move(source), place.call, copies.emplace_back()))
-        return error;
-    }
-    const Ordering::Command command{place.queue, 0, Op::replay, place.waits};
+      if (const cl_int error = copy(*step, place, copies.emplace_back())) return error;
+}
+const Ordering::Command command{place.queue, 0, Op::replay, place.waits};
     if (copies.empty()) {
       // A marker keeps the order that an empty replay passes on; with an empty list it would add to it.
       if (!place.waits.empty() || queues_[place.queue].in_order) return add(Marker{}, place, vertex);
@@ -196,7 +246,7 @@ class Recording {
   /// Replays on the call's queue, or inlines into the capture that this belongs to.
   cl_int submit(const Call& call) {
     cl_command_queue_properties flags = queue_properties_;
-    if (const Fault fault = check_replay(call, flags)) return fail(fault.code, name_of(Op::replay), fault.text);
+    if (const Fault fault = check_replay(call, flags)) return spoil_capture(call.queue, fail(fault.code, name_of(Op::replay), fault.text), call.site);
     return detail::submit(Replay{*this, flags}, call);
   }
 
@@ -236,7 +286,14 @@ class Recording {
                            "the driver's command buffers cannot hold this command; use Backend::automatic."));
   }
 
-  void push(std::unique_ptr<const Step> step) {
+  cl_int copy(const Step& step, const Place& place, std::unique_ptr<const Step>& made) const {
+ FrozenKernel kernel = step.kernel();
+ // Both buffers have their own locks, so they cannot share a kernel object. 
+ if (const cl_int error = step.launch() != nullptr ? make_own_kernel(kernel) : CL_SUCCESS) return error;
+ return make_step(step.command(), std::move(kernel), {step.source().site, step.source().scope, place.queue}, place.call, made);
+}
+
+void push(std::unique_ptr<const Step> step) {
     steps_.push_back(std::move(step));
     if (steps_.back()->launch() != nullptr) last_launch_[steps_.back()->kernel().original()] = steps_.size() - 1;
     if (!steps_.back()->kernel().arguments.is_complete()) ++incomplete_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -51,8 +52,9 @@ class Update {
   }
 
   /// Replaces each first object by the second, all at once, so that two can swap.
-  void rebind(const std::vector<std::pair<cl_mem, cl_mem>>& pairs) {
-    Rebinding rebinding{pairs, std::vector<bool>(pairs.size())};
+  void rebind(const std::vector<std::pair<cl_mem, cl_mem>>& pairs, bool all_are_used = true) {
+    rebound_ = pairs;
+ Rebinding rebinding{{}, pairs, std::vector<bool>(pairs.size())};
     for (const auto& [old, replacement] : pairs) {
       const MemoryInfo* known = old != nullptr ? the<MemoryTable>().info_of(old) : nullptr;
       if (known == nullptr) return refuse(CL_INVALID_MEM_OBJECT, "pass the live object that is to be replaced.");
@@ -75,12 +77,16 @@ class Update {
     if (rebinding.meets_child)
       refuse(CL_INVALID_MEM_OBJECT,
              "a command uses a sub-buffer or image made from the old buffer; rebind that in the same call.");
-    if (std::find(rebinding.used.begin(), rebinding.used.end(), false) != rebinding.used.end()) {
+    if (all_are_used && std::find(rebinding.used.begin(), rebinding.used.end(), false) != rebinding.used.end()) {
       refuse(CL_INVALID_MEM_OBJECT, "no command uses the old object; pass the one that was recorded or last bound.");
     }
   }
 
-  cl_int apply() {
+  /// If all that changes is the value of one argument : the command and the index.
+ std::optional<std::pair<std::size_t, cl_uint>> only_argument() const { return changes_ == 1 ? last_argument_ : std::nullopt; }
+ const std::vector<std::pair<cl_mem, cl_mem>>& rebound() const { return rebound_; }
+
+ cl_int apply() {
     Steps made;
     auto draft = drafts_.begin();
     for (; error_ == CL_SUCCESS && draft != drafts_.end(); ++draft) {
@@ -111,7 +117,7 @@ class Update {
     FrozenKernel kernel;
   };
 
-  struct Rebinding {
+  struct Rebinding : ObjectVisitor {
     const std::vector<std::pair<cl_mem, cl_mem>>& pairs;
     std::vector<bool> used;
     bool changed = false;
@@ -131,11 +137,10 @@ class Update {
       }
       return false;
     }
-    static void sizes(const size_t* /*values*/, size_t /*count*/ = 3) {}
-    static void bytes(const void* /*data*/, size_t /*size*/) {}
-  };
+    };
 
   Draft& draft(std::size_t command) {
+ ++changes_;
     const auto known = drafts_.find(command);
     if (known != drafts_.end()) return known->second;
     const Step& step = *recording_.steps()[command];
@@ -155,6 +160,7 @@ class Update {
   }
 
   Arguments* arguments_of(std::size_t command, cl_uint index) {
+ last_argument_ = {command, index};
     Draft* draft = launch_draft(command, khr::field_arguments);
     if (draft != nullptr && index >= draft->kernel.arguments.size())
       refuse(CL_INVALID_ARG_INDEX, draft->kernel.info->name + " has no argument " + std::to_string(index) + ".");
@@ -164,7 +170,10 @@ class Update {
   Recording& recording_;
   const char* call_;
   std::map<std::size_t, Draft> drafts_;
-  cl_int error_ = CL_SUCCESS;
+  std::size_t changes_ = 0;
+ std::optional<std::pair<std::size_t, cl_uint>> last_argument_;
+ std::vector<std::pair<cl_mem, cl_mem>> rebound_;
+ cl_int error_ = CL_SUCCESS;
 };
 
 }  // namespace detail
