@@ -29,7 +29,8 @@ int run_pipeline(example::Options& options) {
   const bool is_right = stages.is_right(queue);
   const clviz::FusionCheck check = clviz::check_fusion(fused);
   outputs.write(queue.graph().snapshot());
-  std::cout << "The result is " << (is_right ? "right" : "wrong") << "; " << (check ? "fusion changed no byte" : check.difference) << '\n';
+  std::cout << "The result is " << (is_right ? "right" : "wrong") << "; "
+            << (check ? "fusion changed no byte" : check.difference) << '\n';
   return is_right && check && fused.size() == 1 ? 0 : 1;
 }
 

@@ -702,6 +702,7 @@ CLVIZ_END_NAMESPACE
 #include <chrono>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include <atomic>
@@ -1046,6 +1047,7 @@ CLVIZ_END_NAMESPACE
 #include <array>
 #include <iterator>
 #include <map>
+#include <memory>
 #include <mutex>
 
 // Extension entry points. Each platform has its own, and none is a link-time symbol.
@@ -1162,29 +1164,67 @@ class SvmAllocations {
   void add(const void* start, std::size_t size) {
     const std::lock_guard<std::mutex> lock(mutex_);
     // Any in its place were freed by a command.
-    sizes_.erase(sizes_.lower_bound(to_word(start)), sizes_.lower_bound(to_word(start) + size));
-    sizes_[to_word(start)] = size;
+    known_.erase(known_.lower_bound(to_word(start)), known_.lower_bound(to_word(start) + size));
+    known_[to_word(start)] = {size, {}};
   }
 
-  void remove(const void* start) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    sizes_.erase(to_word(start));
+  /// `clSVMFree`, which is put off while a command buffer holds the allocation.
+  void free(cl_context context, void* start) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    const auto found = known_.find(to_word(start));
+    const std::shared_ptr<Hold> hold = found != known_.end() ? found->second.hold.lock() : nullptr;
+    if (hold == nullptr && found != known_.end()) known_.erase(found);
+    if (hold != nullptr) hold->freed_in = context;
+    lock.unlock();
+    if (hold == nullptr) driver().clSVMFree(context, start);
   }
 
   Allocation around(const void* pointer) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    const auto next = sizes_.upper_bound(to_word(pointer));
-    if (next == sizes_.begin() || to_word(pointer) - std::prev(next)->first >= std::prev(next)->second) return {};
-    return {std::prev(next)->first, std::prev(next)->second};
+    const auto found = find(pointer);
+    return found != known_.end() ? Allocation{found->first, found->second.size} : Allocation();
+  }
+
+  /// Keeps the allocation that `pointer` is in alive. Null if there is none.
+  std::shared_ptr<const void> hold(const void* pointer) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const auto found = find(pointer);
+    if (found == known_.end()) return nullptr;
+    std::shared_ptr<Hold> shared = found->second.hold.lock();
+    if (shared == nullptr) found->second.hold = shared = std::make_shared<Hold>(from_word<void>(found->first));
+    return shared;
   }
 
  private:
+  struct Hold {
+    void* start;
+    cl_context freed_in = nullptr;
+
+    explicit Hold(void* memory) : start(memory) {}
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold() {
+      if (freed_in != nullptr) the<SvmAllocations>().free(freed_in, start);
+    }
+  };
+
+  struct Known {
+    Word size;
+    std::weak_ptr<Hold> hold;
+  };
+
+  std::map<Word, Known>::iterator find(const void* pointer) {
+    const auto next = known_.upper_bound(to_word(pointer));
+    return next != known_.begin() && to_word(pointer) - std::prev(next)->first < std::prev(next)->second.size
+               ? std::prev(next)
+               : known_.end();
+  }
+
   std::mutex mutex_;
-  std::map<Word, Word> sizes_;
+  std::map<Word, Known> known_;
 };
 
-inline Allocation usm_allocation_around(cl_kernel kernel, const void* pointer) {
-  auto* context = info<cl_context>(clGetKernelInfo, kernel, CL_KERNEL_CONTEXT);
+inline Allocation usm_allocation_around(cl_context context, const void* pointer) {
   const auto query = [&](const void* subject, cl_uint name, size_t room, void* value, size_t* size) {
     return extensions_of(context).clGetMemAllocInfoINTEL(context, subject, name, room, value, size);
   };
@@ -1697,7 +1737,8 @@ CLVIZ_ALWAYS_INLINE void describe_launch(LaunchWords& words, const KernelInfo& k
     heads |= head << index % 8 * 8;
     if (index % 8 == 7) values[count + index / 8] = std::exchange(heads, 0);
   }
-  values[count + count / 8] = heads;
+  // The last word never has eight heads.
+  values[count + count / 8] = heads | Word{!arguments.exec_infos.empty()} << 63U;
   for (std::size_t index = 0; arguments.any_extra() && index < count; ++index) {
     const std::size_t size = arguments[index].extra_words();
     std::copy_n(arguments.extra(index), size, words.extend(size));
@@ -1720,6 +1761,9 @@ class DescribedLaunch {
   explicit DescribedLaunch(Span<const Word> words) : words_(words.first) {}
 
   const KernelInfo& kernel() const { return *from_word<const KernelInfo>(words_[0]); }
+
+  /// Whether it has exec info, which lets it reach shared memory that is not among its arguments.
+  bool reaches_further() const { return words_[1 + kernel().argument_count + kernel().argument_count / 8] >> 63U != 0; }
 
   template <class Visit>
   void for_each_argument(Visit visit) const {
@@ -1865,11 +1909,11 @@ namespace detail {
 
 inline std::string name_of(cl_kernel kernel) { return text_info(clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME); }
 
-inline std::string build_options(cl_program program, cl_device_id device) {
-  const auto query = [device](cl_program subject, cl_uint name, size_t room, void* value, size_t* size) {
-    return clGetProgramBuildInfo(subject, device, name, room, value, size);
+inline std::string build_text(cl_program program, cl_device_id device, cl_uint name) {
+  const auto query = [device](cl_program subject, cl_uint what, size_t room, void* value, size_t* size) {
+    return clGetProgramBuildInfo(subject, device, what, room, value, size);
   };
-  return text_info(query, program, CL_PROGRAM_BUILD_OPTIONS);
+  return text_info(query, program, name);
 }
 
 class ProgramTable {
@@ -1906,7 +1950,10 @@ class ProgramTable {
     lock.unlock();
     ProgramText text{text_info(clGetProgramInfo, program, CL_PROGRAM_SOURCE), {}};
     for (cl_device_id device : array_info<cl_device_id>(clGetProgramInfo, program, CL_PROGRAM_DEVICES)) {
-      if (text.options.empty()) text.options = build_options(program, device);
+      const std::string options = build_text(program, device, CL_PROGRAM_BUILD_OPTIONS);
+      // Options that differ by device would make the text mean different things.
+      if (!options.empty() && !text.options.empty() && options != text.options) text.source.clear();
+      if (!options.empty()) text.options = options;
     }
     const bool sees_builds = interception() == Interception::process;
     lock.lock();
@@ -2089,7 +2136,9 @@ inline cl_int set_exec_info(cl_kernel kernel, cl_uint name, std::size_t size, co
   keep_books([&] {
     KernelTable& kernels = the<KernelTable>();
     KernelEntry* entry = kernels.find(kernel);
-    (entry != nullptr ? *entry : kernels.adopt(kernel)).arguments.set_exec_info(name, size, value);
+    if (entry == nullptr) entry = &kernels.adopt(kernel);
+    ++entry->version;
+    entry->arguments.set_exec_info(name, size, value);
   });
   return CL_SUCCESS;
 }
@@ -2102,7 +2151,9 @@ inline cl_int set_pointer_argument(cl_kernel kernel, cl_uint index, ArgumentKind
     if (Arguments* arguments = the<KernelTable>().change_arguments(kernel, index)) {
       arguments->set_pointer(
           index, kind, pointer,
-          kind == ArgumentKind::svm ? the<SvmAllocations>().around(pointer) : usm_allocation_around(kernel, pointer));
+          kind == ArgumentKind::svm
+              ? the<SvmAllocations>().around(pointer)
+              : usm_allocation_around(info<cl_context>(clGetKernelInfo, kernel, CL_KERNEL_CONTEXT), pointer));
     }
   });
   return CL_SUCCESS;
@@ -2871,9 +2922,13 @@ class Capture {
   Capture& operator=(const Capture&) = delete;
   virtual ~Capture() = default;
 
-  virtual cl_int add(const AnyCommand& command, const Call& call) noexcept = 0;
-  /// Spoils the capture because of a host wait, and returns the wait's error.
-  virtual cl_int refuse_wait(Op op, Site site) noexcept = 0;
+  /// Nothing means that the capture has given way, and the call is to be made as usual.
+  virtual std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept = 0;
+  /// The error of a host wait, which spoils the capture, or `CL_SUCCESS` if the capture has given way.
+  virtual cl_int before_wait(Op op, Site site) noexcept = 0;
+
+  /// A call on the queue failed before it got this far, so work is missing. The sentence is the last error.
+  virtual void failed(cl_int error, Site site) noexcept = 0;
   /// The application has let go of this queue, so it may never end the capture.
   virtual void released(const QueueState& queue) noexcept = 0;
 };
@@ -2888,6 +2943,7 @@ struct QueueState : Tracked {
   /// Whether some graph records it.
   std::atomic<bool> watched{false};
   std::atomic<bool> timed{false};
+  std::atomic<std::uint64_t> ran_after_capture{0};  ///< The newest capture that had begun when it last ran a command.
   std::atomic<bool> capturing{false};
   std::atomic<std::size_t> blocked{0};  ///< Blocking commands that have not returned, and so are not logged yet.
   std::atomic<std::uint64_t> serial{0};
@@ -2902,6 +2958,7 @@ struct QueueState : Tracked {
   std::vector<std::unique_ptr<Log>> logs;
 
   std::shared_ptr<Capture> capture;
+  std::shared_ptr<void> fusion_cache;
 
   std::shared_ptr<Capture> current_capture() {
     if (!capturing) return nullptr;
@@ -3023,6 +3080,7 @@ class QueueTable : public TableOf<QueueState> {
 
   /// Captures, and events that came from them. While there is none, no call need look for one.
   std::atomic<std::size_t> diversions{0};
+  std::atomic<std::uint64_t> captures_begun{0};
 
   /// Starts tracking a queue that has just been made.
   CLVIZ_COLD void add(cl_command_queue queue) {
@@ -3055,9 +3113,11 @@ class QueueTable : public TableOf<QueueState> {
   void drop_owner(QueueState& state) {
     if (--state.owners != 0) return;
     if (const auto capture = state.current_capture()) capture->released(state);
+    std::shared_ptr<void> fusion_cache;
     const std::lock_guard<std::mutex> lock(mutex);
     {
       const std::lock_guard<SpinLock> guard(state.lock);
+      fusion_cache.swap(state.fusion_cache);
       for (const auto& log : state.logs) log->rest();
     }
     const Retired oldest = std::exchange(retired_[retirements_++ % retired_.size()], {&state, state.serial});
@@ -3132,6 +3192,13 @@ class QueueTable : public TableOf<QueueState> {
   std::array<Retired, 4096> retired_{};
   std::size_t retirements_ = 0;
 };
+
+/// Tells the queue's capture, if it has one, that a call failed. Returns `error`.
+inline cl_int spoil_capture(cl_command_queue queue, cl_int error, Site site = {}) {
+  QueueState* state = the<QueueTable>().find(queue);
+  if (const auto capture = state != nullptr ? state->current_capture() : nullptr) capture->failed(error, site);
+  return error;
+}
 
 /// Owns a queue's state, so that it counts as the same queue for as long as this lives.
 inline std::shared_ptr<QueueState> hold_queue(cl_command_queue queue) {
@@ -3374,6 +3441,10 @@ struct SpecialEvent : Tracked {
   std::weak_ptr<Capture> capture;
   Vertex vertex = no_index;  ///< In the capture.
 
+  /// Once a live fusion has run its commands, the event of that replay, which this then stands for.
+  std::shared_ptr<std::atomic<cl_event>> outcome;
+
+  cl_event alias() const { return outcome != nullptr ? outcome->load() : nullptr; }
   bool is_captured() const { return vertex != no_index; }
 };
 
@@ -3386,10 +3457,12 @@ class SpecialEvents : public TableOf<SpecialEvent> {
     add(event, [&](SpecialEvent& special) { special.starts = std::move(starts); });
   }
 
-  void add_captured(cl_event event, const std::weak_ptr<Capture>& capture, Vertex vertex) {
+  void add_captured(cl_event event, const std::weak_ptr<Capture>& capture, Vertex vertex,
+                    const std::shared_ptr<std::atomic<cl_event>>& outcome) {
     add(event, [&](SpecialEvent& special) {
       special.capture = capture;
       special.vertex = vertex;
+      special.outcome = outcome;
       ++the<QueueTable>().diversions;
     });
   }
@@ -3438,6 +3511,7 @@ class SpecialEvents : public TableOf<SpecialEvent> {
     for (cl_event start : std::exchange(special.starts, {})) driver().clReleaseEvent(start);
     if (special.is_captured()) --the<QueueTable>().diversions;
     special.capture.reset();
+    special.outcome.reset();
     special.vertex = no_index;
     const std::lock_guard<std::mutex> lock(mutex);
     erase(&special);
@@ -3457,22 +3531,48 @@ inline cl_int release_event(cl_event event) {
   return driver().clReleaseEvent(event);
 }
 
-/// The error for a host wait on these events if any came from a capture, else `CL_SUCCESS`.
-inline cl_int refuse_captured(Span<const cl_event> events, Op op, Site site) {
-  if (the<QueueTable>().diversions.load(std::memory_order_relaxed) == 0 || events.first == nullptr) return CL_SUCCESS;
-  for (cl_event event : events) {
-    const SpecialEvent* special = the<SpecialEvents>().find(event);
-    if (special == nullptr || !special->is_captured()) continue;
-    const std::shared_ptr<Capture> capture = special->capture.lock();
-    return capture != nullptr ? capture->refuse_wait(op, site) : fail(CL_INVALID_EVENT, name_of(op), stale_event);
+/// Events as the driver must be given them: one from a live fusion is that of its replay.
+class RealEvents {
+ public:
+  explicit RealEvents(Span<const cl_event> events) : events_(events) {}
+
+  /// For a host wait, which makes a live fusion run. Gives an error if an event's command is only captured.
+  cl_int resolve_for_wait(Op op, Site site) {
+    if (the<QueueTable>().diversions.load(std::memory_order_relaxed) == 0) return CL_SUCCESS;
+    for (std::size_t at = 0; events_.first != nullptr && at < events_.size(); ++at) {
+      const SpecialEvent* special = the<SpecialEvents>().find(events_[at]);
+      if (special == nullptr || !special->is_captured()) continue;
+      const std::shared_ptr<Capture> capture = special->alias() == nullptr ? special->capture.lock() : nullptr;
+      if (const cl_int error = capture != nullptr ? capture->before_wait(op, site) : CL_SUCCESS) return error;
+      if (special->alias() == nullptr) return fail(CL_INVALID_EVENT, name_of(op), stale_event);
+    }
+    return without_throwing([&] { resolve(); }) ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
   }
-  return CL_SUCCESS;
-}
+
+  /// Returns whether any was replaced.
+  bool resolve() {
+    for (std::size_t at = 0; events_.first != nullptr && at < events_.size(); ++at) {
+      const SpecialEvent* special = the<SpecialEvents>().find(events_[at]);
+      if (special == nullptr || special->alias() == nullptr) continue;
+      if (copy_.empty()) copy_.assign(events_.begin(), events_.end());
+      copy_[at] = special->alias();
+    }
+    return !copy_.empty();
+  }
+
+  const cl_event* data() const { return copy_.empty() ? events_.first : copy_.data(); }
+
+ private:
+  Span<const cl_event> events_;
+  std::vector<cl_event> copy_;
+};
 
 /// `clGetEventProfilingInfo`. A replay is queued, submitted and started when the first of its commands is.
 inline cl_int query_profile(cl_event event, cl_profiling_info name, size_t size, void* value, size_t* size_out) {
-  const cl_int error = driver().clGetEventProfilingInfo(event, name, size, value, size_out);
   const SpecialEvent* special = the<SpecialEvents>().find(event);
+  if (special != nullptr && special->alias() != nullptr)
+    return query_profile(special->alias(), name, size, value, size_out);
+  const cl_int error = driver().clGetEventProfilingInfo(event, name, size, value, size_out);
   if (error != CL_SUCCESS || special == nullptr || value == nullptr || name > CL_PROFILING_COMMAND_START) return error;
   cl_ulong earliest = special->starts.empty() ? 0 : std::numeric_limits<cl_ulong>::max();
   for (cl_event start : special->starts) {
@@ -3551,8 +3651,9 @@ class AwaitedEvents {
 
 inline cl_int finish(cl_command_queue queue, Site site = {}) {
   QueueState* state = the<QueueTable>().find(queue);
-  if (const auto capture = state != nullptr ? state->current_capture() : nullptr)
-    return capture->refuse_wait(Op::finish, site);
+  if (const auto capture = state != nullptr ? state->current_capture() : nullptr) {
+    if (const cl_int refusal = capture->before_wait(Op::finish, site)) return refusal;
+  }
   if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
   const std::uint64_t serial = state->serial;
   const Stamp horizon = state->committed;
@@ -3569,7 +3670,9 @@ inline cl_int finish(cl_command_queue queue, Site site = {}) {
 }
 
 inline cl_int wait_for_events(cl_uint count, const cl_event* events, Site site = {}) {
-  if (const cl_int refusal = refuse_captured({events, count}, Op::wait_for_events, site)) return refusal;
+  RealEvents real({events, count});
+  if (const cl_int refusal = real.resolve_for_wait(Op::wait_for_events, site)) return refusal;
+  events = real.data();
   const AwaitedEvents awaited({events, count});
   const cl_int error = from_driver(driver().clWaitForEvents(count, events), name_of(Op::wait_for_events));
   if (error == CL_SUCCESS) awaited.log(Op::wait_for_events, site);
@@ -3582,8 +3685,10 @@ inline cl_int query_event(cl_event event, cl_event_info name, size_t size, void*
   if (const SpecialEvent* special = the<SpecialEvents>().find(event)) {
     if (name == CL_EVENT_COMMAND_TYPE && !special->is_captured())
       return Reply{size, value, size_out}(command_buffer_type);
-    if (name == CL_EVENT_COMMAND_EXECUTION_STATUS && special->is_captured())
-      return refuse_captured({&event, 1}, Op::poll, site);
+    if (name == CL_EVENT_COMMAND_EXECUTION_STATUS && special->is_captured()) {
+      if (const cl_int refusal = RealEvents({&event, 1}).resolve_for_wait(Op::poll, site)) return refusal;
+      event = special->alias();
+    }
   }
   const cl_int error = from_driver(driver().clGetEventInfo(event, name, size, value, size_out), name_of(Op::poll));
   if (error == CL_SUCCESS && name == CL_EVENT_COMMAND_EXECUTION_STATUS && value != nullptr) {
@@ -3603,6 +3708,7 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
     void* data;
     Site site;
     FoundEvent event;
+    SpecialEvent* special;  ///< Held, so that it is still special in the callback.
 
     static void CL_CALLBACK run(cl_event done, cl_int outcome, void* self) {
       const std::unique_ptr<Relay> relay(static_cast<Relay*>(self));
@@ -3614,18 +3720,25 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
       relay->callback(done, outcome, relay->data);
       thread.id = id;
       thread.scope = scope;
+      if (relay->special != nullptr) the<SpecialEvents>().drop_owner(*relay->special);
     }
   };
-  if (const cl_int refusal = refuse_captured({&event, 1}, Op::callback, site)) return refusal;
+  RealEvents real({&event, 1});
+  if (const cl_int refusal = real.resolve_for_wait(Op::callback, site)) return refusal;
+  event = *real.data();
   Relay* relay = nullptr;
-  if (recording_compiled && status == CL_COMPLETE && callback != nullptr && the<QueueTable>().host.watched) {
+  if (status == CL_COMPLETE && callback != nullptr) {
     keep_books([&] {
-      const FoundEvent found = find_event(event);
-      if (found.queue != nullptr) relay = new Relay{callback, data, site, found};
+      const FoundEvent found = the<QueueTable>().host.watched ? find_event(event) : FoundEvent();
+      SpecialEvent* special = interception() == Interception::process ? the<SpecialEvents>().find(event) : nullptr;
+      if (found.queue != nullptr || special != nullptr) relay = new Relay{callback, data, site, found, special};
+      if (special != nullptr) ++special->owners;
     });
   }
   const cl_int error = relay != nullptr ? driver().clSetEventCallback(event, status, Relay::run, relay)
                                         : driver().clSetEventCallback(event, status, callback, data);
+  if (error != CL_SUCCESS && relay != nullptr && relay->special != nullptr)
+    the<SpecialEvents>().drop_owner(*relay->special);
   if (error != CL_SUCCESS) delete relay;
   return from_driver(error, name_of(Op::callback));
 }
@@ -5152,6 +5265,214 @@ CLVIZ_END_NAMESPACE
 #include <unordered_map>
 #include <vector>
 
+// The statements and functions of OpenCL C, for the reader.
+
+#include <optional>
+#include <vector>
+
+// The expressions of OpenCL C, for the reader.
+
+#include <string>
+#include <vector>
+
+// Follows one launch of a kernel through its source, with what is known of its arguments, and finds what it touches.
+//
+// It runs every branch once and every loop body twice, over values that are linear in the work-item's position.
+// Anything else is unknown, and memory reached through an unknown is touched anywhere.
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+// What a work-item does to the memory behind a kernel's arguments, and the proof that it keeps to its own.
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+// Integers as linear functions of a work-item's position and of loop counters.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// For each axis, a number that the work-item's position is below. Positions count from the global offset.
+using Bounds = std::array<std::int64_t, 3>;
+
+/// The ranges of a launch.
+struct Grid {
+  Bounds global{1, 1, 1};
+  Bounds local{0, 0, 0};  ///< Zero if the driver chooses.
+  Bounds offset{0, 0, 0};
+  unsigned dimensions = 1;
+
+  std::int64_t items() const { return global[0] * global[1] * global[2]; }
+};
+
+struct Linear {
+  /// `step` times a counter that goes from zero to below `count`.
+  struct Counter {
+    unsigned id;
+    std::int64_t step, count;
+  };
+
+  /// Beyond this nothing is known, so that a `double` checks every operation exactly.
+  static constexpr double largest = 0x1p52;
+
+  std::int64_t constant = 0;
+  Bounds item{}, in_group{}, group{};  ///< The factors of the position, the local id and the group id.
+  std::vector<Counter> counters = {};
+
+  bool is_constant() const { return item == Bounds() && is_of_item() && counters.empty(); }
+  bool is_of_item() const { return in_group == Bounds() && group == Bounds(); }
+
+  /// The least and greatest values.
+  std::array<double, 2> range(const Grid& grid, const Bounds& bounds) const {
+    std::array<double, 2> ends{static_cast<double>(constant), static_cast<double>(constant)};
+    const auto add = [&](std::int64_t factor, std::int64_t count) {
+      ends[factor > 0 ? 1 : 0] +=
+          static_cast<double>(factor) * static_cast<double>(std::max<std::int64_t>(count - 1, 0));
+    };
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      const std::int64_t local = grid.local[axis];
+      add(item[axis], bounds[axis]);
+      add(in_group[axis], local != 0 ? local : grid.global[axis]);
+      add(group[axis], local != 0 ? (grid.global[axis] + local - 1) / local : grid.global[axis]);
+    }
+    for (const Counter& counter : counters) add(counter.step, counter.count);
+    return ends;
+  }
+};
+
+using MaybeLinear = std::optional<Linear>;
+
+/// `left` plus `factor` times `right`. A group id times the group's size, plus a local id, is a position.
+inline MaybeLinear add_scaled(MaybeLinear left, const MaybeLinear& right, std::int64_t factor, const Grid& grid) {
+  if (!left || !right) return std::nullopt;
+  bool fits = true;
+  const auto add = [&](std::int64_t& sum, std::int64_t term) {
+    fits =
+        fits && std::abs(static_cast<double>(sum)) + std::abs(static_cast<double>(term) * static_cast<double>(factor)) <
+                    Linear::largest;
+    if (fits) sum += term * factor;
+  };
+  add(left->constant, right->constant);
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    add(left->item[axis], right->item[axis]);
+    add(left->in_group[axis], right->in_group[axis]);
+    add(left->group[axis], right->group[axis]);
+    const std::int64_t local = grid.local[axis];
+    if (local == 0 || left->group[axis] % local != 0 || left->group[axis] / local != left->in_group[axis]) continue;
+    left->item[axis] += left->in_group[axis];
+    left->in_group[axis] = left->group[axis] = 0;
+  }
+  auto& counters = left->counters;
+  for (const Linear::Counter& counter : right->counters) {
+    auto same = std::find_if(counters.begin(), counters.end(), [&](const auto& own) { return own.id == counter.id; });
+    if (same == counters.end()) same = counters.insert(same, {counter.id, 0, counter.count});
+    add(same->step, counter.step);
+    if (same->step == 0) counters.erase(same);
+  }
+  return fits && counters.size() <= 4 ? left : std::nullopt;
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct Touch {
+  std::size_t argument = 0;
+  Access access = Access::read;
+  MaybeLinear offset;  ///< In bytes.
+  std::int64_t size = 0;
+  Bounds bounds{};
+  std::string scalar;  ///< The type of the elements, without sign or width. Empty if it is not a number.
+  unsigned line = 0;
+};
+
+inline bool is_placed(const Touch& touch) { return touch.offset && touch.offset->is_of_item() && touch.size != 0; }
+
+/// The bytes that all work-items together may touch.
+inline std::array<double, 2> reach_of(const Touch& touch, const Grid& grid) {
+  if (!touch.offset || touch.size == 0) return {-Linear::largest, Linear::largest};
+  const std::array<double, 2> ends = touch.offset->range(grid, touch.bounds);
+  return {ends[0], ends[1] + static_cast<double>(touch.size)};
+}
+
+/// Whether two touches of one memory, with offsets from the same start, can share a byte only within one work-item.
+///
+/// Both must move alike with the position. Each axis and each loop is then a digit of the address; if every digit's
+/// step is at least as large as all that the smaller digits span, an address belongs to one position.
+inline bool stay_within_item(const Touch& first, const Touch& second) {
+  if (!is_placed(first) || !is_placed(second)) {
+    const Bounds one{1, 1, 1};
+    return first.bounds == one && second.bounds == one;
+  }
+  struct Digit {
+    std::int64_t step;
+    std::array<std::int64_t, 2> counts;  // For each touch.
+    bool is_axis;
+  };
+  std::vector<Digit> digits;
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    const std::int64_t count = std::max(first.bounds[axis], second.bounds[axis]);
+    if (count <= 1) continue;
+    // A touch that only position zero makes moves with any factor.
+    const std::int64_t step = (first.bounds[axis] > 1 ? first : second).offset->item[axis];
+    if (step == 0 || (second.bounds[axis] > 1 && second.offset->item[axis] != step)) return false;
+    digits.push_back({std::abs(step), {count, count}, true});
+  }
+  std::array<std::int64_t, 2> starts{first.offset->constant, second.offset->constant};
+  for (std::size_t side = 0; side < 2; ++side) {
+    for (const Linear::Counter& counter : (side == 0 ? first : second).offset->counters) {
+      const std::int64_t step = std::abs(counter.step);
+      if (static_cast<double>(step) * static_cast<double>(counter.count) > Linear::largest) return false;
+      if (counter.step < 0) starts[side] -= step * (counter.count - 1);
+      auto same = std::find_if(digits.begin(), digits.end(),
+                               [&](const Digit& digit) { return !digit.is_axis && digit.step == step; });
+      if (same == digits.end()) same = digits.insert(same, {step, {1, 1}, false});
+      same->counts[side] += counter.count - 1;
+    }
+  }
+  std::sort(digits.begin(), digits.end(), [](const Digit& a, const Digit& b) { return a.step < b.step; });
+
+  // The later start is some steps of the loops, and a remainder.
+  const std::size_t later = starts[1] > starts[0] ? 1 : 0;
+  std::int64_t distance = starts[later] - starts[1 - later];
+  for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit) {
+    if (digit->is_axis) continue;
+    digit->counts[later] += distance / digit->step;
+    distance %= digit->step;
+  }
+  const std::array<std::int64_t, 2> sizes{first.size, second.size};
+  double span = static_cast<double>(std::max(sizes[1 - later], distance + sizes[later]));
+  // Loops may run into each other as long as no axis is below them.
+  bool is_above_axis = false;
+  for (const Digit& digit : digits) {
+    is_above_axis = is_above_axis || digit.is_axis;
+    if (is_above_axis && static_cast<double>(digit.step) < span) return false;
+    span += static_cast<double>(digit.step) * static_cast<double>(std::max(digit.counts[0], digit.counts[1]) - 1);
+  }
+  return true;
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+// What the reader knows of the value of an expression.
+
+#include <string>
+
 // The outline of a program: its functions and their parameters, its types, and the rest of its top level.
 
 #include <memory>
@@ -6057,6 +6378,934 @@ CLVIZ_END_NAMESPACE
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+inline constexpr std::size_t nowhere = ~std::size_t{0};
+
+/// A built-in number type, or a vector of one.
+struct NumberType {
+  std::string scalar;  ///< Empty for any other type.
+  std::int64_t scalar_size = 0;
+  std::int64_t lanes = 1;
+
+  static NumberType of(const Type& type) {
+    // The smaller of their two possible sizes, so that no value is taken to fit that might not.
+    if (is_among(type.base, " size_t uintptr_t ")) return {"uint", 0};
+    if (is_among(type.base, " ptrdiff_t intptr_t ")) return {"int", 0};
+    if (!Unit::is_number_type(type.base)) return {};
+    const std::size_t digits = std::min(type.base.find_first_of("0123456789"), type.base.size());
+    const std::string scalar = type.base.substr(0, digits);
+    const std::int64_t size = is_among(scalar, " char uchar ")          ? 1
+                              : is_among(scalar, " short ushort half ") ? 2
+                              : is_among(scalar, " long ulong double ") ? 8
+                                                                        : 4;
+    return {scalar, size, digits == type.base.size() ? 1 : std::stoi(type.base.substr(digits))};
+  }
+
+  std::int64_t size() const { return scalar_size * (lanes == 3 ? 4 : lanes); }
+  bool is_real() const { return is_among(scalar, " half float double "); }
+  bool is_integer() const { return !scalar.empty() && !is_real() && lanes == 1; }
+  bool is_unsigned() const { return !scalar.empty() && scalar[0] == 'u'; }
+  std::string without_sign() const { return scalar.substr(is_unsigned() ? 1 : 0); }
+
+  bool holds(const std::array<double, 2>& range) const {
+    const double limit =
+        std::min(std::ldexp(1.0, static_cast<int>(8 * (scalar_size != 0 ? scalar_size : 4)) - (is_unsigned() ? 0 : 1)),
+                 Linear::largest);
+    return is_integer() && range[0] >= (is_unsigned() ? 0 : -limit) && range[1] < limit;
+  }
+};
+
+struct Value {
+  Type type;
+  /// An integer, exactly, or the offset in bytes of a pointer into an argument.
+  MaybeLinear number = {};
+  std::size_t argument = nowhere;  ///< The kernel argument that it points into, or is an element of.
+  bool is_element = false;         ///< Not loaded yet. `number` is its offset.
+  std::size_t variable = nowhere;  ///< Not loaded yet either.
+  bool may_be_product = true;      ///< Whether a compiler could contract it with a later addition.
+  /// What holds where it is true, and where it is false.
+  std::array<std::optional<Bounds>, 2> implies = {};
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct Reading {
+  /// An assignment of a floating-point value to an argument's memory, if that value may be a product.
+  struct Store {
+    TokenRange target, value;
+    bool multiplies;  ///< It is `*=` or `/=`.
+    std::string scalar;
+  };
+
+  /// An element of a pointer parameter that is reached by naming the parameter itself.
+  struct Index {
+    TokenRange index;
+    std::int64_t size;
+  };
+
+  std::vector<Touch> touches;
+  std::set<const Function*> functions;   ///< The kernel and all that it calls.
+  std::map<std::size_t, Store> stores;   ///< By where the value starts.
+  std::map<std::size_t, Index> indexes;  ///< By where the parameter is named.
+  std::vector<TokenRange> local_declarations;
+  bool uses_groups = false;
+  unsigned repeats_effect = 0;  ///< The line of a `*=` whose target may have a side effect.
+  Doubt doubt;
+
+  Access access(std::size_t argument) const {
+    unsigned all = 0;
+    for (const Touch& touch : touches) all |= touch.argument == argument ? static_cast<unsigned>(touch.access) : 0U;
+    return static_cast<Access>(all);
+  }
+};
+
+/// The state of the walk: variables, bounds and findings. `Expressions` and `Reader` add the grammar.
+class Machine {
+ protected:
+  struct Variable {
+    std::string_view name;
+    Value value;
+    unsigned region;  ///< It keeps a known value only if it is assigned under the same conditions as it was declared.
+    bool is_escaped = false;
+    bool is_assigned = false;
+    bool is_hoisted = false;
+  };
+
+  Machine(const Unit& unit, const std::optional<Grid>& grid)
+      : unit_(unit), has_grid_(grid.has_value()), grid_(grid.value_or(Grid())), bounds_(grid_.global) {}
+
+  const Token& peek(std::size_t ahead = 0) const { return unit_[out_.doubt ? nowhere : at_ + ahead]; }
+  unsigned line() const { return unit_[at_].line; }
+  void give_up(const std::string& reason) { out_.doubt.raise(line(), reason); }
+
+  void advance(std::size_t to) {
+    at_ = to;
+    if (++steps_ > 400000) give_up("it is too long to follow");
+  }
+
+  bool take(std::string_view spelling) {
+    const bool is_next = peek().is(spelling);
+    if (is_next) advance(at_ + 1);
+    return is_next;
+  }
+
+  void expect(std::string_view spelling) {
+    if (!take(spelling)) give_up("\"" + std::string(peek().text.substr(0, 40)) + "\" is not understood here");
+  }
+
+  /// Runs `work` as code that may or may not run.
+  template <class Work>
+  void conditionally(const std::optional<Bounds>& bounds, Work work) {
+    const unsigned outer = std::exchange(region_, ++regions_);
+    const Bounds before = bounds_;
+    narrow(bounds);
+    work();
+    bounds_ = before;
+    region_ = outer;
+  }
+
+  void narrow(const std::optional<Bounds>& bounds) {
+    for (std::size_t axis = 0; bounds && axis < 3; ++axis) bounds_[axis] = std::min(bounds_[axis], (*bounds)[axis]);
+  }
+
+  static Type type_named(const char* name) { return {name}; }
+
+  /// Unknown unless the type holds every value, so that wrapping around never needs to be modelled.
+  Value integer(const Type& type, const MaybeLinear& number) const {
+    const bool fits = number && type.pointers == 0 && NumberType::of(type).holds(number->range(grid_, bounds_));
+    return {type, fits ? number : std::nullopt};
+  }
+
+  static std::optional<std::int64_t> constant_of(const Value& value) {
+    return value.argument == nowhere && value.number && value.number->is_constant()
+               ? std::optional(value.number->constant)
+               : std::nullopt;
+  }
+
+  void touch(const Value& place, Access access, std::int64_t size) {
+    if (place.argument == nowhere || rehearsals_ != 0) return;
+    const NumberType element = NumberType::of(place.type);
+    out_.touches.push_back(
+        {place.argument, access, place.number, size, bounds_, size != 0 ? element.without_sign() : "", line()});
+    if (out_.touches.size() > 4096) give_up("it touches memory in more than 4,096 places");
+  }
+
+  /// A pointer goes where it cannot be followed.
+  void escape(const Value& value, Access access = Access::read_write) {
+    if (value.argument == nowhere) return;
+    if (rehearsals_ != 0) return static_cast<void>(escaped_in_rehearsal_.insert(value.argument));
+    touch({value.type, std::nullopt, value.argument}, access, 0);
+  }
+
+  Value load(Value value) {
+    if (value.variable != nowhere) return variables_[value.variable].value;
+    if (!value.is_element) return value;
+    touch(value, Access::read, NumberType::of(value.type).size());
+    if (value.type.pointers != 0) give_up("it loads a pointer from memory");
+    Value loaded{value.type};
+    loaded.may_be_product = false;
+    return loaded;
+  }
+
+  /// `value`, already loaded, as a `type`.
+  Value convert(const Value& value, const Type& type) {
+    if (value.argument != nowhere && type.pointers == 1) return {type, value.number, value.argument};
+    escape(value);
+    Value converted = integer(type, value.argument == nowhere ? value.number : std::nullopt);
+    converted.may_be_product = value.may_be_product;
+    return converted;
+  }
+
+  void store(const Value& place, const Value& value) {
+    if (place.variable == nowhere) {
+      if (place.is_element) touch(place, Access::write, NumberType::of(place.type).size());
+      return escape(value);
+    }
+    Variable& variable = variables_[place.variable];
+    Value next = convert(value, variable.value.type);
+    variable.is_assigned = true;
+    if (variable.is_escaped || (variable.region != region_ && next.argument != variable.value.argument)) {
+      escape(next);
+      escape(variable.value);
+      next.argument = nowhere;
+    }
+    if (variable.is_escaped || variable.region != region_) next = {next.type, std::nullopt, next.argument};
+    variable.value = next;
+  }
+
+  void declare(std::string_view name, Value value) {
+    if (const std::size_t outer = find(name); outer != nowhere && variables_[outer].is_hoisted)
+      give_up("a name hides a local array");
+    if (variables_.size() == 1024) give_up("it has more than 1,024 variables");
+    value.implies = {};
+    variables_.push_back({name, std::move(value), region_});
+  }
+
+  std::size_t find(std::string_view name) const {
+    for (std::size_t index = variables_.size(); index-- > frame_;) {
+      if (variables_[index].name == name) return index;
+    }
+    return nowhere;
+  }
+
+  bool starts_type(std::size_t at) const {
+    return !out_.doubt && unit_.starts_type(unit_[at]) && find(unit_[at].text) == nowhere;
+  }
+
+  const Unit& unit_;
+  bool has_grid_;
+  Grid grid_;
+  Bounds bounds_;
+  Reading out_;
+  std::size_t at_ = 0;
+  std::vector<Variable> variables_;
+  std::size_t frame_ = 0;  ///< Where the current function's variables start.
+  unsigned region_ = 0, regions_ = 0;
+  unsigned rehearsals_ = 0;  ///< A loop's first run only finds out which variables it changes.
+  std::set<std::size_t> escaped_in_rehearsal_;
+  unsigned depth_ = 0;
+  std::size_t steps_ = 0;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class Expressions : public Machine {
+ public:
+  Expressions(const Expressions&) = delete;
+  Expressions& operator=(const Expressions&) = delete;
+  virtual ~Expressions() = default;
+
+ protected:
+  using Machine::Machine;
+
+  virtual Value call(const Function& function, const std::vector<Value>& arguments) = 0;
+
+  Value expression() {
+    Value value = assignment();
+    while (take(",")) {
+      load(value);
+      value = assignment();
+    }
+    return value;
+  }
+
+  Value assignment() {
+    const Nesting nesting(depth_, out_.doubt, line());
+    const std::size_t start = at_;
+    Value place = conditional();
+    const std::string_view symbol = peek().text;
+    if (peek().kind != Token::Kind::symbol || !is_among(symbol, " = += -= *= /= %= &= |= ^= <<= >>= ")) return place;
+    const std::size_t middle = at_;
+    advance(at_ + 1);
+    Value value = load(assignment());
+    if (symbol != "=") value = combine(symbol.substr(0, symbol.size() - 1), load(place), value);
+    if (place.is_element && value.may_be_product)
+      note_store(place.type, {{start, middle}, {middle + 1, at_}, symbol != "=", {}});
+    store(place, value);
+    return place.variable != nowhere   ? load(place)
+           : value.argument != nowhere ? Value{value.type}
+                                       : convert(value, place.type);
+  }
+
+  /// A list in braces, or one value.
+  Value initializer() {
+    const Nesting nesting(depth_, out_.doubt, line());
+    if (!take("{")) return load(assignment());
+    while (!out_.doubt && !take("}")) {
+      if (take(".")) advance(at_ + 2);
+      escape(initializer());
+      if (!peek().is("}")) expect(",");
+    }
+    return {};
+  }
+
+  Value operand_of_comparison() { return binary(8); }
+
+  Value combine(std::string_view symbol, const Value& left, const Value& right) {
+    const bool adds = symbol == "+" || symbol == "-";
+    if (adds && left.argument != nowhere && right.argument == nowhere && right.type.pointers == 0)
+      return moved(left, right, symbol == "+" ? 1 : -1);
+    if (symbol == "+" && right.argument != nowhere && left.argument == nowhere) return moved(right, left, 1);
+    // Comparing or subtracting pointers gives no way to reach memory.
+    if (left.argument != nowhere || right.argument != nowhere) return {type_named("int")};
+    if (is_among(symbol, " < > <= >= == != ")) return compare(symbol, left, right);
+
+    const Type type =
+        symbol == "<<" || symbol == ">>" ? common_type(left.type, left.type) : common_type(left.type, right.type);
+    const MaybeLinear a = integer(type, left.number).number;
+    const MaybeLinear b = integer(type, right.number).number;
+    Value result = integer(type, a && b ? calculate(symbol, *a, *b, type) : std::nullopt);
+    result.may_be_product = !adds;
+    return result;
+  }
+
+ private:
+  void note_store(const Type& element, Reading::Store store) {
+    const NumberType number = NumberType::of(element);
+    if (!number.is_real()) return;
+    store.scalar = number.scalar;
+    out_.stores[store.value.first] = store;
+    for (std::size_t at = store.target.first; store.multiplies && at < store.target.last; ++at) {
+      // Fusion writes the target twice.
+      const bool has_effect = unit_[at].text.back() == '=' || unit_[at].is("++") || unit_[at].is("--") ||
+                              unit_[at].text.substr(0, 4) == "atom" || unit_.function(unit_[at].text) != nullptr;
+      if (has_effect) out_.repeats_effect = line();
+    }
+  }
+
+  Value moved(const Value& pointer, const Value& count, std::int64_t sign) const {
+    const std::int64_t size = NumberType::of(pointer.type).size();
+    return {pointer.type, size != 0 ? add_scaled(pointer.number, count.number, sign * size, grid_) : std::nullopt,
+            pointer.argument};
+  }
+
+  /// C's usual arithmetic conversions. `size_t` counts as 32 bits, whose values are the same in 64.
+  static Type common_type(const Type& left, const Type& right) {
+    const NumberType a = NumberType::of(left);
+    const NumberType b = NumberType::of(right);
+    if (!a.is_integer() || !b.is_integer() || left.pointers + right.pointers != 0) return {};
+    const auto rank = [](const NumberType& one) {
+      return one.scalar_size == 8   ? (one.is_unsigned() ? 4 : 2)
+             : one.scalar_size == 0 ? (one.is_unsigned() ? 3 : 0)
+             : one.scalar == "uint" ? 1
+                                    : 0;
+    };
+    static constexpr std::array<const char*, 5> names{"int", "uint", "long", "size_t", "ulong"};
+    return type_named(names[static_cast<std::size_t>(std::max(rank(a), rank(b)))]);
+  }
+
+  MaybeLinear calculate(std::string_view symbol, const Linear& a, const Linear& b, const Type& type) const {
+    if (symbol == "+" || symbol == "-") return add_scaled(a, b, symbol == "+" ? 1 : -1, grid_);
+    if (symbol == "*" && (a.is_constant() || b.is_constant()))
+      return add_scaled(Linear(), a.is_constant() ? b : a, (a.is_constant() ? a : b).constant, grid_);
+    // OpenCL takes a shift's count modulo the width.
+    const bool shifts = symbol == "<<" || symbol == ">>";
+    if (!b.is_constant() || (shifts && (b.constant < 0 || b.constant >= 32))) return std::nullopt;
+    if (symbol == "<<") return add_scaled(Linear(), a, std::int64_t{1} << b.constant, grid_);
+    const auto result = a.is_constant()
+                            ? apply_operator(symbol, a.constant, b.constant, NumberType::of(type).is_unsigned())
+                            : std::nullopt;
+    return result ? MaybeLinear(Linear{*result}) : std::nullopt;
+  }
+
+  /// The bounds under which `difference` is negative, if it grows with one axis and with every counter.
+  std::optional<Bounds> where_negative(const MaybeLinear& difference) const {
+    if (!difference || !difference->is_of_item() ||
+        std::count(difference->item.begin(), difference->item.end(), 0) != 2)
+      return std::nullopt;
+    if (std::any_of(difference->counters.begin(), difference->counters.end(),
+                    [](const auto& counter) { return counter.step < 0; }))
+      return std::nullopt;
+    Bounds bounds = bounds_;
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      const std::int64_t factor = difference->item[axis];
+      if (factor > 0) bounds[axis] = std::max<std::int64_t>((factor - 1 - difference->constant) / factor, 1);
+    }
+    return bounds;
+  }
+
+  Value compare(std::string_view symbol, const Value& left, const Value& right) const {
+    const Type type = common_type(left.type, right.type);
+    const MaybeLinear a = integer(type, left.number).number;
+    const MaybeLinear b = integer(type, right.number).number;
+    const auto less = [&](const MaybeLinear& x, const MaybeLinear& y, bool or_equal) {
+      return where_negative(add_scaled(add_scaled(x, y, -1, grid_), Linear{or_equal ? 1 : 0}, -1, grid_));
+    };
+    Value result{type_named("int")};
+    if (symbol == "==" || symbol == "!=") {
+      result.implies[symbol == "==" ? 1 : 0] = less(a, b, true);
+    } else {
+      const bool is_less = symbol[0] == '<';
+      result.implies = {less(is_less ? b : a, is_less ? a : b, symbol.size() == 1),
+                        less(is_less ? a : b, is_less ? b : a, symbol.size() == 2)};
+    }
+    return result;
+  }
+
+  Value conditional() {
+    Value test = binary(1);
+    if (!take("?")) return test;
+    const Nesting nesting(depth_, out_.doubt, line());
+    test = load(test);
+    std::array<Value, 2> sides;
+
+    conditionally(test.implies[1], [&] { sides[1] = load(expression()); });
+    expect(":");
+    conditionally(test.implies[0], [&] { sides[0] = load(conditional()); });
+    if (sides[0].argument != nowhere && sides[0].argument == sides[1].argument)
+      return {sides[0].type, std::nullopt, sides[0].argument};
+    escape(sides[0]);
+    escape(sides[1]);
+    Value result;
+    result.may_be_product = sides[0].may_be_product || sides[1].may_be_product;
+    return result;
+  }
+
+  Value binary(int lowest) {
+    Value left = unary();
+    for (int level = 0; (level = precedence_of(peek())) >= lowest;) {
+      const std::string_view symbol = peek().text;
+      advance(at_ + 1);
+      left = load(left);
+      if (level > 2) {
+        left = combine(symbol, left, load(binary(level + 1)));
+        continue;
+      }
+      const std::size_t goes_on = symbol == "&&" ? 1 : 0;
+      Value both{type_named("int")};
+      conditionally(left.implies[goes_on], [&] {
+        narrow(load(binary(level + 1)).implies[goes_on]);
+        both.implies[goes_on] = bounds_;
+      });
+      left = both;
+    }
+    return left;
+  }
+
+  Value element_at(const Value& pointer) {
+    Value element = pointer;
+    if (element.type.pointers != 0) --element.type.pointers;
+    element.is_element = element.argument != nowhere;
+    if (!element.is_element) element.number.reset();
+    return element;
+  }
+
+  Value step(const Value& place, std::string_view symbol) {
+    const Value before = load(place);
+    store(place, combine(symbol.substr(0, 1), before, {type_named("int"), Linear{1}}));
+    return before;
+  }
+
+  Value unary() {
+    const Nesting nesting(depth_, out_.doubt, line());
+    const std::string_view symbol = peek().text;
+    if (peek().is("(") && starts_type(at_ + 1)) {
+      const Type type = type_in_parentheses();
+      return convert(peek().is("{") ? initializer() : load(unary()), type);
+    }
+    if (take("sizeof") || take("vec_step")) {
+      const bool has_type = peek().is("(") && starts_type(at_ + 1);
+      const Type type = has_type ? type_in_parentheses() : (unary(), Type());
+      const std::int64_t size = symbol == "sizeof" && type.pointers == 0 ? NumberType::of(type).size() : 0;
+      return {type_named("size_t"), size != 0 ? MaybeLinear(Linear{size}) : std::nullopt};
+    }
+    if (peek().kind != Token::Kind::symbol || !is_among(symbol, " ++ -- & * + - ! ~ ")) return postfix();
+    advance(at_ + 1);
+    const Value operand = unary();
+    if (symbol == "++" || symbol == "--") {
+      step(operand, symbol);
+      return operand.variable != nowhere ? load(operand) : Value();
+    }
+    if (symbol == "&") return address_of(operand);
+    Value value = load(operand);
+    if (symbol == "*") return element_at(value);
+    if (symbol == "+") return value;
+    Value result = symbol == "-" ? combine("-", {type_named("int"), Linear()}, value) : Value();
+    if (symbol == "!") result.implies = {value.implies[1], value.implies[0]};
+    result.may_be_product = value.may_be_product;
+    return result;
+  }
+
+  Value address_of(Value place) {
+    if (place.variable != nowhere) {
+      variables_[place.variable].is_escaped = true;
+      store(place, {});
+      return {};
+    }
+    ++place.type.pointers;
+    place.is_element = false;
+    return place;
+  }
+
+  Type type_in_parentheses() {
+    Type type;
+    advance(unit_.read_pointers(unit_.read_specifiers(at_ + 1, type), type));
+    expect(")");
+    return type;
+  }
+
+  Value postfix() {
+    const std::size_t start = at_;
+    Value value = primary();
+    for (;;) {
+      const std::string_view symbol = peek().text;
+      if (take("[")) {
+        const std::size_t first = at_;
+        const Value pointer = load(value);
+        value = element_at(combine("+", pointer, load(expression())));
+        if (first == start + 2) note_index(start, {first, at_}, NumberType::of(pointer.type).size());
+        expect("]");
+      } else if (take(".") || take("->")) {
+        advance(at_ + 1);
+        value = member_of(symbol == "->" ? element_at(load(value)) : value);
+      } else if (take("++") || take("--")) {
+        value = step(value, symbol);
+      } else {
+        return value;
+      }
+    }
+  }
+
+  /// A lane counts as its whole vector. A structure's member may be an array, so there the element is lost sight of.
+  Value member_of(Value whole) {
+    if (whole.is_element && NumberType::of(whole.type).lanes > 1) return whole;
+    if (whole.is_element)
+      escape(whole,
+             whole.type.is_const || whole.type.space == Type::Space::constant ? Access::read : Access::read_write);
+    return {};
+  }
+
+  void note_index(std::size_t name, TokenRange index, std::int64_t size) {
+    if (frame_ == 0) out_.indexes[name] = {index, size};
+  }
+
+  Value primary() {
+    const Token token = peek();
+    if (take("(")) {
+      Value inner = expression();
+      expect(")");
+      return inner;
+    }
+    if (token.kind == Token::Kind::symbol || token.kind == Token::Kind::end || token.kind == Token::Kind::pragma)
+      expect("an expression");
+    advance(at_ + 1);
+    if (token.kind == Token::Kind::number) return number(token);
+    if (const std::size_t variable = token.is_name() ? find(token.text) : nowhere; variable != nowhere) {
+      Value place{variables_[variable].value.type};
+      place.variable = variable;
+      return place;
+    }
+    return token.is_name() && take("(") ? call_of(token.text) : Value();
+  }
+
+  Value number(const Token& token) const {
+    const auto literal = read_integer(token.text);
+    Value value;
+    // A large constant's type depends on its base, so it stays unknown.
+    if (literal && literal->value < 1U << 31U) {
+      value = integer(type_named(literal->is_long       ? (literal->is_unsigned ? "ulong" : "long")
+                                 : literal->is_unsigned ? "uint"
+                                                        : "int"),
+                      Linear{static_cast<std::int64_t>(literal->value)});
+    }
+    value.may_be_product = false;
+    return value;
+  }
+
+  Value call_of(std::string_view name) {
+    std::vector<Value> arguments;
+    std::vector<TokenRange> places;
+    while (!out_.doubt && !take(")")) {
+      const std::size_t first = at_;
+      arguments.push_back(load(assignment()));
+      places.push_back({first, at_});
+      if (!peek().is(")")) expect(",");
+    }
+    if (out_.doubt) return {};
+    if (const Function* function = unit_.function(name)) return call(*function, arguments);
+    const auto has_prefix = [&](std::string_view prefix) { return name.substr(0, prefix.size()) == prefix; };
+    if (has_prefix("vload") || has_prefix("vstore")) return vector_access(name, arguments, places);
+    if (has_prefix("get_")) return work_item_query(name, arguments);
+    if (name == "printf" || name == "asm" || name == "enqueue_kernel" || has_prefix("__"))
+      give_up("it calls " + std::string(name));
+    out_.uses_groups = out_.uses_groups || name.find("group") != std::string_view::npos || name == "barrier";
+    if (is_among(name, " mul24 mad24 ") && arguments.size() >= 2 && is_small(arguments[0]) && is_small(arguments[1])) {
+      const Value product = combine("*", arguments[0], arguments[1]);
+      return arguments.size() == 3 ? combine("+", product, arguments[2]) : product;
+    }
+    for (const Value& argument : arguments) {
+      if (name != "prefetch")
+        escape(argument, argument.type.is_const || argument.type.space == Type::Space::constant ? Access::read
+                                                                                                : Access::read_write);
+    }
+    Value result;
+    result.may_be_product = !has_prefix("as_") || arguments.empty() || arguments[0].may_be_product;
+    return result;
+  }
+
+  bool is_small(const Value& value) const {
+    return value.number && value.number->range(grid_, bounds_)[0] >= 0 &&
+           value.number->range(grid_, bounds_)[1] < 0x1p23;
+  }
+
+  Value vector_access(std::string_view name, const std::vector<Value>& arguments,
+                      const std::vector<TokenRange>& places) {
+    const bool stores = name[1] == 's';
+    if (arguments.size() != (stores ? 3U : 2U))
+      return give_up(std::string(name) + " has the wrong number of arguments"), Value();
+    const std::size_t digits = name.find_first_of("0123456789");
+    const std::string_view width =
+        digits != std::string_view::npos ? name.substr(digits, name.find('_', digits) - digits) : "1";
+    const std::int64_t lanes = is_among(width, " 1 2 3 4 8 16 ") ? std::stoi(std::string(width)) : 0;
+    Value place = arguments.back();
+    const std::int64_t size = lanes * NumberType::of(place.type).size();
+    // The aligned forms step over a fourth lane.
+    const std::int64_t stride = lanes == 3 && name.find("a_half") != std::string_view::npos ? size / 3 * 4 : size;
+    place.number = add_scaled(place.number, arguments[arguments.size() - 2].number, stride, grid_);
+    touch(place, stores ? Access::write : Access::read, size);
+    if (places.back().last == places.back().first + 1)
+      note_index(places.back().first, places[places.size() - 2], stride);
+    if (stores && place.argument != nowhere && arguments[0].may_be_product &&
+        name.find("half") == std::string_view::npos)
+      note_store(place.type, {{}, places[0], false, {}});
+    Value loaded;
+    loaded.may_be_product = false;
+    return loaded;
+  }
+
+  Value work_item_query(std::string_view name, const std::vector<Value>& arguments) {
+    const bool is_image = name.substr(0, 9) == "get_image";
+    out_.uses_groups = out_.uses_groups ||
+                       !(is_image || is_among(name, " get_global_id get_global_size get_global_offset get_work_dim "));
+    const auto axis = static_cast<std::size_t>(arguments.size() == 1 ? constant_of(arguments[0]).value_or(-1) : -1);
+    if (!has_grid_ || axis >= 3) return {};
+    const std::int64_t local = grid_.local[axis];
+    const bool is_even = local != 0 && grid_.global[axis] % local == 0;
+    MaybeLinear number = Linear();
+    if (name == "get_global_id" || name == "get_global_offset") {
+      number->constant = grid_.offset[axis];
+      number->item[axis] = name == "get_global_id" ? 1 : 0;
+    } else if (name == "get_global_size") {
+      number->constant = grid_.global[axis];
+    } else if (is_even && (name == "get_local_size" || name == "get_num_groups")) {
+      number->constant = name == "get_local_size" ? local : grid_.global[axis] / local;
+    } else if (is_even && (name == "get_local_id" || name == "get_group_id")) {
+      (name == "get_local_id" ? number->in_group : number->group)[axis] = 1;
+    } else {
+      number.reset();
+    }
+    return integer(type_named("size_t"), number);
+  }
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class Reader final : public Expressions {
+ public:
+  /// `integers` has the value of each integer argument that is known. Without a grid, no position is known.
+  static Reading read(const Unit& unit, const Function& kernel, const std::optional<Grid>& grid,
+                      const std::vector<std::optional<std::int64_t>>& integers) {
+    Reader reader(unit, grid);
+    std::vector<Value> arguments;
+    for (const Parameter& parameter : kernel.parameters) {
+      const std::size_t index = arguments.size();
+      const bool is_local = parameter.type.space == Type::Space::local;
+      reader.out_.uses_groups = reader.out_.uses_groups || is_local;
+      if (parameter.type.pointers != 0 && !is_local) {
+        arguments.push_back({parameter.type, Linear(), index});
+      } else {
+        const bool is_known = index < integers.size() && integers[index] &&
+                              std::abs(static_cast<double>(*integers[index])) < Linear::largest;
+        arguments.push_back(
+            reader.integer(parameter.type, is_known ? MaybeLinear(Linear{*integers[index]}) : std::nullopt));
+      }
+    }
+    reader.call(kernel, arguments);
+    for (const std::size_t argument : reader.escaped_in_rehearsal_) reader.escape({{}, {}, argument});
+    return std::move(reader.out_);
+  }
+
+ private:
+  using Expressions::Expressions;
+
+  struct Frame {
+    Type type;
+    unsigned region;
+    std::optional<Value> result = {};
+    std::size_t outermost_block = 0;
+  };
+
+  Value call(const Function& function, const std::vector<Value>& arguments) override {
+    const Nesting nesting(depth_, out_.doubt, line());
+    if (function.is_overloaded) give_up(std::string(function.name) + " is overloaded");
+    if (arguments.size() != function.parameters.size())
+      give_up(std::string(function.name) + " has the wrong number of arguments");
+    if (function.is_kernel && !frames_.empty()) give_up("it calls another kernel");
+    if (out_.doubt) return {};
+    out_.functions.insert(&function);
+    Type type;
+    unit_.read_pointers(unit_.read_specifiers(function.head.first, type), type);
+    // An empty variable keeps a helper's frame from starting at zero, which is the kernel's.
+    if (!frames_.empty()) declare({}, {});
+    const std::size_t outer_frame = std::exchange(frame_, variables_.size());
+    const std::size_t resume = std::exchange(at_, function.body.first);
+    frames_.push_back({type, region_, {}, function.body.first});
+    for (std::size_t index = 0; index < arguments.size(); ++index) {
+      declare(function.parameters[index].name, convert(arguments[index], function.parameters[index].type));
+    }
+    statement();
+    const Value result = frames_.back().result.value_or(Value());
+    frames_.pop_back();
+    variables_.resize(frame_ - (frames_.empty() ? 0 : 1));
+    frame_ = outer_frame;
+    at_ = resume;
+    return result;
+  }
+
+  /// Returns whether control never reaches its end.
+  bool statement() {
+    const Nesting nesting(depth_, out_.doubt, line());
+    while (peek().kind == Token::Kind::pragma || peek().is("_Pragma") || peek().is("__attribute__")) {
+      advance(peek().kind == Token::Kind::pragma ? at_ + 1 : unit_.after(at_ + 1));
+    }
+    if (peek().is("}") || take(";")) return false;
+    if (peek().is("{")) return block();
+    if (take("if")) return branch();
+    if (take("return")) return leave();
+    if (take("break") || take("continue")) return expect(";"), true;
+    if (peek().is("for") || peek().is("while") || peek().is("do") || peek().is("switch")) return loop(), false;
+    if (take("case") || take("default")) {
+      if (label_ + 1 != at_) give_up("a label is inside another statement");
+      if (!peek().is(":")) advance_to(":");
+      return expect(":"), false;
+    }
+    if (peek().is("goto") || peek().is("typedef") || peek().is("enum"))
+      give_up("it has " + std::string(peek().text) + " in a function");
+    starts_type(at_) ? declaration() : static_cast<void>(load(expression()));
+    expect(";");
+    return false;
+  }
+
+  void advance_to(std::string_view spelling) {
+    while (peek().kind != Token::Kind::end && !peek().is(spelling)) advance(unit_.after(at_));
+  }
+
+  bool block() {
+    const std::size_t outer = variables_.size();
+    const Bounds before = bounds_;
+    const std::size_t outer_block = std::exchange(block_, at_);
+    expect("{");
+    bool leaves = false;
+    while (!out_.doubt && !take("}")) {
+      // A label is reached without the guards, or the assignments, above it.
+      if (peek().is("case") || peek().is("default")) {
+        bounds_ = before;
+        label_ = at_;
+        if (block_ != switch_block_ || variables_.size() != outer)
+          give_up("a label is inside a block or after a declaration");
+      }
+      leaves = statement() || leaves;
+    }
+    block_ = outer_block;
+    variables_.resize(outer);
+    bounds_ = before;
+    return leaves;
+  }
+
+  Value condition() {
+    expect("(");
+    Value test = load(expression());
+    expect(")");
+    return test;
+  }
+
+  bool branch() {
+    const Value test = condition();
+    std::array<bool, 2> leaves{};
+    conditionally(test.implies[1], [&] { leaves[1] = statement(); });
+    if (take("else")) conditionally(test.implies[0], [&] { leaves[0] = statement(); });
+    if (leaves[0] != leaves[1]) narrow(test.implies[leaves[0] ? 1 : 0]);
+    return leaves[0] && leaves[1];
+  }
+
+  bool leave() {
+    if (!peek().is(";")) {
+      const Value value = convert(load(expression()), frames_.back().type);
+      Frame& frame = frames_.back();
+
+      const bool is_only = !frame.result && frame.region == region_;
+      if (!is_only) escape(value);
+      if (!is_only && frame.result) escape(*frame.result);
+      frame.result = is_only ? value : Value{frame.type};
+    }
+    expect(";");
+    return true;
+  }
+
+  void declaration() {
+    const std::size_t start = at_;
+    Type common;
+    advance(unit_.read_specifiers(at_, common));
+    bool is_hoisted = false;
+    do {
+      Type type = common;
+      advance(unit_.read_pointers(at_, type));
+      const Token name = peek();
+      if (!name.is_name()) return expect("a name");
+      advance(at_ + 1);
+      const bool is_array = peek().is("[");
+      while (peek().is("[") || peek().is("__attribute__")) advance(unit_.after(peek().is("[") ? at_ : at_ + 1));
+      if (type.pointers == 0 && type.space == Type::Space::constant) give_up("it declares a constant in a function");
+      is_hoisted = is_hoisted || (type.pointers == 0 && type.space == Type::Space::local);
+      // What is shared with other work-items, or is an array, is never known.
+      if (is_array || is_hoisted) type = {};
+      declare(name.text, {type});
+      variables_.back().is_hoisted = is_hoisted;
+      variables_.back().is_escaped = is_array || is_hoisted || type.is_volatile;
+      Value place{type};
+      place.variable = variables_.size() - 1;
+      if (take("=")) store(place, initializer());
+    } while (take(","));
+    if (!is_hoisted) return;
+    out_.uses_groups = true;
+    if (block_ != frames_.front().outermost_block) give_up("it declares local memory in an inner block");
+    out_.local_declarations.push_back({start, at_});
+  }
+
+  /// Runs `body` once to forget every variable that it changes. Returns whether it changes `watched`.
+  template <class Body>
+  bool rehearse(std::size_t watched, Body body) {
+    const bool was_assigned = watched != nowhere && std::exchange(variables_[watched].is_assigned, false);
+    ++rehearsals_;
+    conditionally(std::nullopt, body);
+    --rehearsals_;
+    if (watched == nowhere) return false;
+    return std::exchange(variables_[watched].is_assigned, was_assigned || variables_[watched].is_assigned);
+  }
+
+  void loop() {
+    const std::string_view word = peek().text;
+    advance(at_ + 1);
+    if (word == "for") return for_loop();
+    const std::size_t start = at_;
+    const auto run = [&] {
+      at_ = start;
+      if (word != "do") condition();
+      const std::size_t outer = std::exchange(switch_block_, word == "switch" ? at_ : nowhere);
+      if (word == "switch" && !peek().is("{")) expect("{");
+      statement();
+      switch_block_ = outer;
+      if (word != "do") return;
+      expect("while");
+      condition();
+      expect(";");
+    };
+    rehearse(nowhere, run);
+    conditionally(std::nullopt, run);
+  }
+
+  void for_loop() {
+    const std::size_t outer = variables_.size();
+    const std::size_t body = unit_.after(at_);
+    expect("(");
+    if (!peek().is(";")) starts_type(at_) ? declaration() : static_cast<void>(load(expression()));
+    expect(";");
+    const std::size_t test = at_;
+    advance_to(";");
+    const std::size_t update = at_ + 1;
+    const std::size_t counter = unit_[test + 1].is("<") || unit_[test + 1].is("<=") ? find(unit_[test].text) : nowhere;
+    const Value first = counter != nowhere ? variables_[counter].value : Value();
+    const auto run_test = [&] { return at_ = test, peek().is(";") ? Value() : load(expression()); };
+    const auto run_update = [&] {
+      if (at_ = update; !peek().is(")")) load(expression());
+    };
+    const auto run_body = [&] { at_ = body, statement(); };
+
+    const bool is_disturbed = rehearse(counter, [&] { run_test(), run_body(); });
+    rehearse(nowhere, run_update);
+    conditionally(std::nullopt, [&] {
+      if (counter != nowhere && !is_disturbed && !variables_[counter].is_escaped)
+        variables_[counter].value = counted(first, counter, test, update);
+      narrow(run_test().implies[1]);
+      run_body();
+      const std::size_t end = at_;
+      run_update();
+      at_ = end;
+    });
+    if (counter != nowhere) variables_[counter].value.number.reset();
+    variables_.resize(outer);
+  }
+
+  /// The counter of `for (...; i < limit; i += step)` in its body, if the limit and the step are constants.
+  Value counted(const Value& first, std::size_t counter, std::size_t test, std::size_t update) {
+    const std::string_view name = variables_[counter].name;
+    if (first.argument != nowhere || !first.number) return variables_[counter].value;
+    const auto evaluate = [&](std::size_t at, std::string_view end, bool is_operand) {
+      Value value;
+      rehearse(nowhere, [&] { at_ = at, value = load(is_operand ? operand_of_comparison() : assignment()); });
+      return peek().is(end) ? constant_of(value) : std::nullopt;
+    };
+    const bool is_increment = ((unit_[update].is(name) && unit_[update + 1].is("++")) ||
+                               (unit_[update].is("++") && unit_[update + 1].is(name))) &&
+                              unit_[update + 2].is(")");
+    const auto step = is_increment                                           ? std::optional<std::int64_t>(1)
+                      : unit_[update].is(name) && unit_[update + 1].is("+=") ? evaluate(update + 2, ")", false)
+                                                                             : std::nullopt;
+    const auto limit = evaluate(test + 2, ";", true);
+    const double lowest = first.number->range(grid_, bounds_)[0];
+    // Nothing may be negative, in case the comparison is unsigned, and the last step must not wrap.
+    if (!step || !limit || *step <= 0 || *limit < 0 || lowest < 0 ||
+        !NumberType::of(first.type).holds({0, static_cast<double>(*limit + *step)}))
+      return variables_[counter].value;
+    const std::int64_t distance = *limit + (unit_[test + 1].is("<=") ? 1 : 0) - static_cast<std::int64_t>(lowest);
+    Linear steps;
+    steps.counters.push_back({++regions_, *step, std::max<std::int64_t>((distance + *step - 1) / *step, 1)});
+    return integer(first.type, add_scaled(first.number, steps, 1, grid_));
+  }
+
+  std::vector<Frame> frames_;
+  std::size_t block_ = 0;
+  std::size_t switch_block_ = nowhere;
+  std::size_t label_ = 0;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
 class KernelUses {
  public:
   /// For each argument. One that nothing is known about may be read and written.
@@ -6076,15 +7325,23 @@ class KernelUses {
   }
 
   std::vector<Access> work_out(const KernelInfo& kernel) {
-    if (kernel.declared.size() == kernel.argument_count) return kernel.declared;
-    std::vector<Access> uses(kernel.argument_count, Access::read_write);
+    const bool is_declared = kernel.declared.size() == kernel.argument_count;
+    std::vector<Access> uses =
+        is_declared ? kernel.declared : std::vector<Access>(kernel.argument_count, Access::read_write);
     if (kernel.program == nullptr) return uses;
     std::unique_ptr<Unit>& unit = units_[kernel.program.get()];
     if (unit == nullptr)
       unit = std::make_unique<Unit>(kernel.program->source, kernel.program->options, known_without_device);
     const Function* function = unit->text.doubt ? nullptr : unit->function(kernel.name);
     if (function == nullptr || function->parameters.size() != uses.size()) return uses;
-    for (std::size_t index = 0; index < uses.size(); ++index) uses[index] = declared(function->parameters[index].type);
+    const Reading reading = Reader::read(*unit, *function, std::nullopt, {});
+    for (std::size_t index = 0; index < uses.size(); ++index) {
+      const Type& type = function->parameters[index].type;
+      if (!is_declared) uses[index] = declared(type);
+      if (type.pointers == 0 || reading.doubt || unit->text.guess) continue;
+      uses[index] =
+          static_cast<Access>(static_cast<unsigned>(uses[index]) & static_cast<unsigned>(reading.access(index)));
+    }
     return uses;
   }
 
@@ -6220,6 +7477,7 @@ class Footprints {
 
   void add_arguments(const DescribedLaunch& launch) {
     const std::vector<Access>& uses = uses_.of(launch.kernel());
+    met_unknown_ = met_unknown_ || launch.reaches_further();
     launch.for_each_argument([&](const DescribedArgument& argument) {
       Access access = uses[argument.index];
       if (argument.kind == ArgumentKind::unset) met_unknown_ = true;
@@ -6314,6 +7572,7 @@ class DataFlow {
     Word end;
     Index writer = no_index;
     std::vector<Index> readers = {};
+    std::vector<Index> patchers = {};  ///< Later writers of rectangles, which leave some of its bytes alone.
   };
   using Runs = std::map<Word, Run>;
 
@@ -6348,9 +7607,10 @@ class DataFlow {
     };
     const auto last = split(runs, high);
     const auto first = split(runs, low);
-    if (writes(memory.access)) {
+    if (writes(memory.access) && memory.extent.is_dense()) {
       for (auto run = first; run != last; ++run) {
         if (run->second.writer != no_index) depend(run->second.writer, reads(memory.access));
+        for (const Index patcher : run->second.patchers) depend(patcher, reads(memory.access));
         for (const Index reader : run->second.readers) depend(reader, false);
       }
       const auto whole = first != last && first->first == low ? first : runs.emplace_hint(first, low, Run{high});
@@ -6358,6 +7618,7 @@ class DataFlow {
       whole->second.end = high;
       whole->second.writer = node;
       whole->second.readers.clear();
+      whole->second.patchers.clear();
       return;
     }
     Word covered = low;
@@ -6366,8 +7627,16 @@ class DataFlow {
       if (++listed > max_listed) return depend(no_index, true);
       if (run == last || run->first > covered)
         run = runs.emplace_hint(run, covered, Run{run == last ? high : run->first});
-      if (run->second.writer != no_index) depend(run->second.writer, true);
-      add_reader(data, run->second.readers, node);
+      Run& part = run->second;
+      if (part.writer != no_index) depend(part.writer, reads(memory.access));
+      for (const Index patcher : part.patchers) depend(patcher, reads(memory.access));
+      if (!writes(memory.access)) {
+        add_reader(data, part.readers, node);
+        continue;
+      }
+      for (const Index reader : part.readers) depend(reader, false);
+      if (part.patchers.size() <= max_listed)
+        part.patchers.push_back(part.patchers.size() < max_listed ? node : no_index);
     }
   }
 };
@@ -6870,7 +8139,8 @@ class RaceFinder {
     for (std::size_t at = 0; at < races.size(); ++at) finish(races[at], memories_[at]);
     std::stable_sort(races.begin(), races.end(), [](const Race& a, const Race& b) { return a.certain && !b.certain; });
     if (footprints.met_unknown())
-      races.gaps.emplace_back("Some kernel arguments, or the sizes of their allocations, were not seen.");
+      races.gaps.emplace_back(
+          "Some kernels can reach memory that is not known: through arguments that were not seen, or shared memory.");
     if (history.gave_up() || is_full_)
       races.gaps.emplace_back("There are too many unordered pairs to check them all; counts are lower bounds.");
   }
@@ -7265,6 +8535,18 @@ class Picture {
   bool draws_dag() const { return !is_condensed() && !options_.data_flow; }
   const Dag& dag() const { return simplified_ ? *simplified_ : data_.order.dag; }
   Index box_of(Index node) const { return is_condensed() ? shown_for_[node] : node; }
+
+  /// An arrow without a count stands for one edge in each iteration of the loops that hold both its ends.
+  bool is_irregular(const Arrow& arrow, std::size_t count) const {
+    const Index from = folding->positions[arrow.from];
+    std::size_t iterations = 1;
+    for (Index loop = folding->innermost[folding->positions[arrow.to]]; loop != no_index;
+         loop = folding->loops[loop].parent) {
+      if (from >= folding->loops[loop].start && from < folding->loops[loop].end())
+        iterations *= folding->loops[loop].count;
+    }
+    return arrow.iterations == 0 ? count != iterations : 2 * count < iterations;
+  }
 
   Box box(Index node) const {
     if (is_condensed()) return boxes.at(node);
@@ -7725,6 +9007,8 @@ class DotWriter {
             : arrow.iterations == no_index ? "later"
                                            : fmt::format("{} later", arrow.iterations));
       if (picture_.summary != Picture::Summary::none) add(fmt::format("x{}", count));
+      if (picture_.folding && !options_.data_flow && picture_.is_irregular(arrow, count))
+        add(count == 1 ? "once" : fmt::format("{} times", count));
       std::string more = label.empty() ? "" : "label=" + dot_string(" " + label);
       if (arrow.iterations != 0) more += ", constraint=false";
       out_ << "  node_" << arrow.from << " -> node_" << arrow.to << edge_ending(arrow.kind, options_.color, more);
@@ -7887,6 +9171,7 @@ CLVIZ_END_NAMESPACE
 // The state of a command buffer, behind both the C++ class and the C extension. Failures are codes in either error
 // mode.
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -8178,18 +9463,28 @@ CLVIZ_ALWAYS_INLINE cl_int submit_recorded(QueueState& queue, const NDRange& lau
   return from_driver(error, name_of(NDRange::op));
 }
 
-/// Gives the command to the capture that its queue is in, or that it waits for. Nothing if there is none.
+inline cl_int submit(const AnyCommand& command, const Call& call);
+
+/// Gives the command to the capture that its queue is in, or that it waits for. Nothing if it is to go on as it is.
 CLVIZ_NOINLINE inline std::optional<cl_int> divert(const AnyCommand& command, Call call) {
+  RealEvents real({call.wait_list, call.wait_count});
+  bool is_changed = false;
+  if (!without_throwing([&] { is_changed = real.resolve(); })) return CL_OUT_OF_HOST_MEMORY;
+  call.wait_list = real.data();
   QueueState* queue = the<QueueTable>().find(call.queue);
   std::shared_ptr<Capture> capture = queue != nullptr ? queue->current_capture() : nullptr;
   for (cl_uint at = 0; capture == nullptr && call.wait_list != nullptr && at < call.wait_count; ++at) {
     const SpecialEvent* special = the<SpecialEvents>().find(call.wait_list[at]);
     if (special == nullptr || !special->is_captured()) continue;
     capture = special->capture.lock();
-    if (capture == nullptr) return fail(CL_INVALID_EVENT_WAIT_LIST, name_of(command.op), stale_event);
+    if (capture == nullptr && special->alias() == nullptr)
+      return fail(CL_INVALID_EVENT_WAIT_LIST, name_of(command.op), stale_event);
+    is_changed = true;
   }
-  if (capture == nullptr) return std::nullopt;
-  return capture->add(command, call);
+  if (const std::optional<cl_int> outcome = capture != nullptr ? capture->add(command, call) : std::nullopt)
+    return outcome;
+  if (queue != nullptr) queue->ran_after_capture = the<QueueTable>().captures_begun.load();
+  return is_changed || capture != nullptr ? std::optional(submit(command, call)) : std::nullopt;
 }
 
 CLVIZ_NOINLINE inline std::optional<cl_int> divert(NDRange launch, Call call) {
@@ -8624,7 +9919,10 @@ struct PointerCopy {
     out.shared(target, Access::write, Part::first(size));
   }
   template <class Visit>
-  void operands(Visit& /*visit*/) {}
+  void operands(Visit& visit) {
+    visit.shared(source);
+    visit.shared(target);
+  }
 };
 using SvmCopy = PointerCopy<Op::svm_copy>;
 using UsmCopy = PointerCopy<Op::usm_copy>;
@@ -8646,6 +9944,7 @@ struct PointerFill {
   }
   template <class Visit>
   void operands(Visit& visit) {
+    visit.shared(target);
     visit.bytes(pattern, pattern_size);
   }
 };
@@ -9070,7 +10369,7 @@ class Checks {
     const unsigned version = target_.version();
     if (version < 200 || (version >= 300 && target_.limit<cl_bool>(non_uniform_support) == CL_FALSE)) return false;
     auto* program = info<cl_program>(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM);
-    const std::string options = build_options(program, target_.device);
+    const std::string options = build_text(program, target_.device, CL_PROGRAM_BUILD_OPTIONS);
     const auto has = [&](const char* option) { return options.find(option) != std::string::npos; };
     // Only source is OpenCL C 1.2 by default.
     return !has("-cl-uniform-work-group-size") && (has("-cl-std=CL2") || has("-cl-std=CL3") || has("-cl-std=CLC++") ||
@@ -9228,9 +10527,7 @@ CLVIZ_END_NAMESPACE
 // The numbers of cl_khr_command_buffer and its mutable dispatch, which the application's headers may not declare.
 
 CLVIZ_BEGIN_NAMESPACE
-namespace detail {
-
-namespace khr {
+namespace detail::khr {
 
 constexpr cl_uint version(cl_uint major, cl_uint minor, cl_uint patch) { return major << 22U | minor << 12U | patch; }
 
@@ -9288,9 +10585,7 @@ constexpr const char* call_for(Op op) {
   }
 }
 
-}  // namespace khr
-
-}  // namespace detail
+}  // namespace detail::khr
 CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
@@ -9354,6 +10649,13 @@ struct FrozenKernel {
   }
 };
 
+/// The base of a visitor of `operands` that cares only for memory objects.
+struct ObjectVisitor {
+  static void shared(const void* /*pointer*/) {}
+  static void sizes(const size_t* /*values*/, size_t /*count*/ = 3) {}
+  static void bytes(const void* /*data*/, size_t /*size*/) {}
+};
+
 /// Where a command was recorded.
 struct Provenance {
   Site site;
@@ -9371,6 +10673,7 @@ class Step {
     for (std::size_t index = 0; index < kernel_.arguments.size(); ++index) {
       const Arguments::Slot& slot = kernel_.arguments[index];
       void* const handle = from_word<void>(slot.bits);
+      if (slot.is_pointer()) shared(handle);
       if (const MemoryEntry* entry = slot.may_be_handle() ? the<MemoryTable>().find(handle) : nullptr) {
         const bool is_sampler = entry->info->type == MemoryInfo::sampler;
         references_.push_back(is_sampler ? retain(static_cast<cl_sampler>(handle))
@@ -9406,6 +10709,7 @@ class Step {
 
   // For `operands`.
   void object(cl_mem memory) { references_.push_back(retain(memory)); }
+  void shared(const void* pointer) { references_.push_back(the<SvmAllocations>().hold(pointer)); }
   void sizes(const size_t*& values, size_t count = 3) {
     if (values == nullptr) return;
     auto& copy = sizes_.at(sizes_used_++);
@@ -9779,6 +11083,18 @@ CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
 class Recording;
+class Update;
+
+/// What a fused buffer was made from. Its commands are numbered, and updated, as the original's.
+class Derivation {
+ public:
+  Derivation() = default;
+  Derivation(const Derivation&) = delete;
+  Derivation& operator=(const Derivation&) = delete;
+  virtual ~Derivation() = default;
+
+  virtual cl_int update(Recording& derived, const char* call, const std::function<void(Update&)>& change) = 0;
+};
 
 /// The command that submits a command buffer. Its lock is held.
 struct Replay {
@@ -9798,6 +11114,8 @@ class Recording {
   /// Held by every caller. Recursive, because a callback inside a replay may use the buffer.
   std::recursive_mutex mutex;
   std::vector<cl_ulong> properties;  ///< As the C extension was given them.
+
+  std::shared_ptr<Derivation> derivation;
 
   /// Null on failure.
   static std::shared_ptr<Recording> create(cl_command_queue queue, const CommandBufferOptions& options, cl_int& error) {
@@ -9877,10 +11195,51 @@ class Recording {
     std::unique_ptr<const Step> step;
     Provenance source{place.site, the<ScopeTable>().within(this_thread().scope, base_scope_.get()), place.queue};
     if (const cl_int error = make_step(command, std::move(kernel), std::move(source), place.call, step)) return error;
-    const Op op = op_of(command);
-    push(std::move(step));
-    vertex = ordering_.add_command(count_of(steps_) - 1, {place.queue, 0, op, place.waits});
+    vertex = add_step(std::move(step), place);
     return CL_SUCCESS;
+  }
+
+  /// Stores a copy of another buffer's command.
+  cl_int add_copy(const Step& step, const Place& place, Vertex& vertex) {
+    std::unique_ptr<const Step> made;
+    if (const cl_int error = copy(step, place, made)) return error;
+    vertex = add_step(std::move(made), place);
+    return CL_SUCCESS;
+  }
+
+  Vertex add_step(std::unique_ptr<const Step> step, const Place& place) {
+    const Op op = op_of(step->command());
+    push(std::move(step));
+    return ordering_.add_command(count_of(steps_) - 1, {place.queue, 0, op, place.waits});
+  }
+
+  /// An empty buffer like this one. Its commands are ordered by their wait lists alone, or as they are added.
+  std::shared_ptr<Recording> make_sibling(bool in_order, Index& queue) const {
+    auto sibling = std::make_shared<Recording>(queue_.get(), target_, options_);
+    sibling->queues_[0].name = queues_[0].name;
+    queue = in_order == queues_[0].in_order ? 0 : 1;
+    if (queue == 0) return sibling;
+    sibling->queues_.push_back({queues_[0].name, in_order});
+    sibling->ordering_.add_queue(in_order, 0);
+    return sibling;
+  }
+
+  /// A finalized buffer with copies of the commands, in the same order. Null on failure.
+  std::shared_ptr<Recording> clone(cl_int& error) const {
+    Place place{"clviz::fuse", {}};
+    auto copy = make_sibling(queues_[0].in_order, place.queue);
+    Vertex ignored = 0;
+    error = steps_.empty() ? CL_SUCCESS : copy->add_all(*this, place, ignored);
+    if (error == CL_SUCCESS) error = copy->finalize();
+    return error == CL_SUCCESS ? copy : nullptr;
+  }
+
+  /// Takes over the commands of a finalized sibling.
+  void take_commands(Recording& other) {
+    std::tie(queues_, ordering_, steps_, dag_, emulation_, native_, choice_) =
+        std::forward_as_tuple(std::move(other.queues_), std::move(other.ordering_), std::move(other.steps_), other.dag_,
+                              std::move(other.emulation_), other.native_, other.choice_);
+    info_.reset();
   }
 
   /// Stores copies of another buffer's commands, which later updates of either do not share.
@@ -9889,12 +11248,7 @@ class Recording {
     for (const auto& step : other.steps_) {
       if (const Fault fault = check_room(op_of(step->command()), other.steps_.size()))
         return fail(fault.code, place.call, fault.text);
-      FrozenKernel kernel = step->kernel();
-      if (const cl_int error = step->launch() != nullptr ? make_own_kernel(kernel) : CL_SUCCESS) return error;
-      Provenance source{step->source().site, step->source().scope, place.queue};
-      if (const cl_int error =
-              make_step(step->command(), std::move(kernel), std::move(source), place.call, copies.emplace_back()))
-        return error;
+      if (const cl_int error = copy(*step, place, copies.emplace_back())) return error;
     }
     const Ordering::Command command{place.queue, 0, Op::replay, place.waits};
     if (copies.empty()) {
@@ -9957,7 +11311,8 @@ class Recording {
   /// Replays on the call's queue, or inlines into the capture that this belongs to.
   cl_int submit(const Call& call) {
     cl_command_queue_properties flags = queue_properties_;
-    if (const Fault fault = check_replay(call, flags)) return fail(fault.code, name_of(Op::replay), fault.text);
+    if (const Fault fault = check_replay(call, flags))
+      return spoil_capture(call.queue, fail(fault.code, name_of(Op::replay), fault.text), call.site);
     return detail::submit(Replay{*this, flags}, call);
   }
 
@@ -9995,6 +11350,14 @@ class Recording {
                            "a buffer holds up to 16,777,216 commands; use several."),
                     unless(options_.backend != Backend::native || support_.has(op), CL_INVALID_OPERATION,
                            "the driver's command buffers cannot hold this command; use Backend::automatic."));
+  }
+
+  cl_int copy(const Step& step, const Place& place, std::unique_ptr<const Step>& made) const {
+    FrozenKernel kernel = step.kernel();
+    // Both buffers have their own locks, so they cannot share a kernel object.
+    if (const cl_int error = step.launch() != nullptr ? make_own_kernel(kernel) : CL_SUCCESS) return error;
+    return make_step(step.command(), std::move(kernel), {step.source().site, step.source().scope, place.queue},
+                     place.call, made);
   }
 
   void push(std::unique_ptr<const Step> step) {
@@ -10247,6 +11610,7 @@ CLVIZ_END_NAMESPACE
 // Changes to the commands of a buffer, made all together or not at all.
 
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -10294,8 +11658,9 @@ class Update {
   }
 
   /// Replaces each first object by the second, all at once, so that two can swap.
-  void rebind(const std::vector<std::pair<cl_mem, cl_mem>>& pairs) {
-    Rebinding rebinding{pairs, std::vector<bool>(pairs.size())};
+  void rebind(const std::vector<std::pair<cl_mem, cl_mem>>& pairs, bool all_are_used = true) {
+    rebound_ = pairs;
+    Rebinding rebinding{{}, pairs, std::vector<bool>(pairs.size())};
     for (const auto& [old, replacement] : pairs) {
       const MemoryInfo* known = old != nullptr ? the<MemoryTable>().info_of(old) : nullptr;
       if (known == nullptr) return refuse(CL_INVALID_MEM_OBJECT, "pass the live object that is to be replaced.");
@@ -10318,10 +11683,16 @@ class Update {
     if (rebinding.meets_child)
       refuse(CL_INVALID_MEM_OBJECT,
              "a command uses a sub-buffer or image made from the old buffer; rebind that in the same call.");
-    if (std::find(rebinding.used.begin(), rebinding.used.end(), false) != rebinding.used.end()) {
+    if (all_are_used && std::find(rebinding.used.begin(), rebinding.used.end(), false) != rebinding.used.end()) {
       refuse(CL_INVALID_MEM_OBJECT, "no command uses the old object; pass the one that was recorded or last bound.");
     }
   }
+
+  /// If all that changes is the value of one argument : the command and the index.
+  std::optional<std::pair<std::size_t, cl_uint>> only_argument() const {
+    return changes_ == 1 ? last_argument_ : std::nullopt;
+  }
+  const std::vector<std::pair<cl_mem, cl_mem>>& rebound() const { return rebound_; }
 
   cl_int apply() {
     Steps made;
@@ -10354,7 +11725,7 @@ class Update {
     FrozenKernel kernel;
   };
 
-  struct Rebinding {
+  struct Rebinding : ObjectVisitor {
     const std::vector<std::pair<cl_mem, cl_mem>>& pairs;
     std::vector<bool> used;
     bool changed = false;
@@ -10374,11 +11745,10 @@ class Update {
       }
       return false;
     }
-    static void sizes(const size_t* /*values*/, size_t /*count*/ = 3) {}
-    static void bytes(const void* /*data*/, size_t /*size*/) {}
   };
 
   Draft& draft(std::size_t command) {
+    ++changes_;
     const auto known = drafts_.find(command);
     if (known != drafts_.end()) return known->second;
     const Step& step = *recording_.steps()[command];
@@ -10398,6 +11768,7 @@ class Update {
   }
 
   Arguments* arguments_of(std::size_t command, cl_uint index) {
+    last_argument_ = {command, index};
     Draft* draft = launch_draft(command, khr::field_arguments);
     if (draft != nullptr && index >= draft->kernel.arguments.size())
       refuse(CL_INVALID_ARG_INDEX, draft->kernel.info->name + " has no argument " + std::to_string(index) + ".");
@@ -10407,6 +11778,9 @@ class Update {
   Recording& recording_;
   const char* call_;
   std::map<std::size_t, Draft> drafts_;
+  std::size_t changes_ = 0;
+  std::optional<std::pair<std::size_t, cl_uint>> last_argument_;
+  std::vector<std::pair<cl_mem, cl_mem>> rebound_;
   cl_int error_ = CL_SUCCESS;
 };
 
@@ -10634,6 +12008,9 @@ class CommandBuffer {
   }
   std::string print_dot(const DotOptions& options = {}) const { return clviz::print_dot(snapshot(), options); }
 
+  /// For clviz's own use.
+  const std::shared_ptr<detail::Recording>& recording() const { return recording_; }
+
  private:
   friend class Queue;
 
@@ -10669,6 +12046,7 @@ class CommandBuffer {
   template <class Change>
   cl_int update(const char* call, Change change) {
     return locked(call, [&](detail::Recording& recording) {
+      if (recording.derivation != nullptr) return recording.derivation->update(recording, call, change);
       detail::Update changes(recording, call);
       change(changes);
       return changes.apply();
@@ -11176,6 +12554,7 @@ inline Graph& default_graph() { return detail::the<detail::DefaultGraph>().graph
 CLVIZ_END_NAMESPACE
 // Turns ordinary enqueue calls into the commands of a buffer.
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -11186,8 +12565,12 @@ namespace detail {
 
 class QueueCapture final : public Capture, public std::enable_shared_from_this<QueueCapture> {
  public:
-  static cl_int begin(cl_command_queue queue, const CommandBufferOptions& options) {
-    const char* const call = "clviz::Queue::begin_capture";
+  /// Turns what a live fusion has collected into what is to run.
+  using Transform = std::function<std::shared_ptr<Recording>(const std::shared_ptr<Recording>&)>;
+
+  /// With a `transform` it is a live fusion: instead of failing, it runs what it has and gives way.
+  static cl_int begin(cl_command_queue queue, const CommandBufferOptions& options, Transform transform = {}) {
+    const char* const call = transform ? "clviz::start_fusion" : "clviz::Queue::begin_capture";
     if (interception() != Interception::process && !options.wrappers_only) {
       return fail(CL_INVALID_OPERATION, call,
                   "without interception, calls that go around the wrappers would run instead of being captured; "
@@ -11196,22 +12579,30 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     cl_int error = CL_SUCCESS;
     const auto capture = std::make_shared<QueueCapture>();
     capture->recording_ = Recording::create(queue, options, error);
+    capture->transform_ = std::move(transform);
+    capture->outcome_.reset(new std::atomic<cl_event>(nullptr), [](std::atomic<cl_event>* event) {
+      if (*event != nullptr) release_event(*event);
+      delete event;
+    });
     if (error != CL_SUCCESS) return error;
-    const std::lock_guard<std::mutex> lock(capture->mutex_);
-    return capture->claim(queue)
-               ? CL_SUCCESS
-               : fail(CL_INVALID_OPERATION, call, "the queue is already capturing; end that capture first.");
+    capture->number_ = ++the<QueueTable>().captures_begun;
+    std::unique_lock<std::recursive_mutex> lock(capture->mutex_);
+    if (capture->claim(queue)) return CL_SUCCESS;
+    lock.unlock();
+    return spoil_capture(
+        queue, fail(CL_INVALID_OPERATION, call,
+                    "the queue is already capturing, or is not attached to a graph; end that capture first."));
   }
 
   /// The finalized buffer, or null. The queues work as before in either case.
   static std::shared_ptr<Recording> end(cl_command_queue queue, cl_int& error) {
     const char* const call = "clviz::Queue::end_capture";
     const std::shared_ptr<QueueCapture> capture = of(queue);
-    if (capture == nullptr) {
+    if (capture == nullptr || capture->transform_) {
       error = fail(CL_INVALID_OPERATION, call, "the queue is not capturing; call begin_capture first.");
       return nullptr;
     }
-    const std::lock_guard<std::mutex> lock(capture->mutex_);
+    const std::lock_guard<std::recursive_mutex> lock(capture->mutex_);
     if (capture->recording_ == nullptr || capture->recording_->queue() != queue) {
       error = fail(CL_INVALID_OPERATION, call, "the queue only joined a capture; end it on the queue that began it.");
       return nullptr;
@@ -11227,27 +12618,49 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     if (const std::shared_ptr<QueueCapture> capture = of(queue)) capture->released(*the<QueueTable>().find(queue));
   }
 
-  cl_int add(const AnyCommand& command, const Call& call) noexcept override {
-    const std::lock_guard<std::mutex> lock(mutex_);
+  /// Runs what a live fusion has collected, transformed or as it is. Does nothing if there is none.
+  static cl_int end_live(cl_command_queue queue, bool transforms) {
+    const std::shared_ptr<QueueCapture> capture = of(queue);
+    if (capture == nullptr || !capture->transform_) return CL_SUCCESS;
+    const std::lock_guard<std::recursive_mutex> lock(capture->mutex_);
+    return capture->run(transforms);
+  }
+
+  std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept override {
+    const std::lock_guard<std::recursive_mutex> lock(mutex_);
+    if (recording_ == nullptr && transform_ && (*outcome_ != nullptr || !has_events_)) return std::nullopt;
     if (recording_ == nullptr)
       return fail(CL_INVALID_OPERATION, name_of(command.op), "the capture has just ended on another thread.");
     cl_int error = CL_OUT_OF_HOST_MEMORY;
-    if (!without_throwing([&] { error = try_to_add(command, call); })) fail_in_driver(error, name_of(command.op));
-    return error != CL_SUCCESS ? spoil(error, call.site) : error;
+    // A live fusion never takes in another queue, whose commands would then wait for it to end, or an empty replay.
+    const bool is_own = !transform_ || (call.queue == recording_->queue() &&
+                                        (command.op != Op::replay || !command.as<Replay>().recording.steps().empty()));
+    if (!without_throwing([&] { error = is_own ? try_to_add(command, call) : CL_INVALID_OPERATION; }))
+      fail_in_driver(error, name_of(command.op));
+    if (error == CL_SUCCESS) return error;
+    if (!transform_) return spoil(error, call.site);
+    error = run(false);
+    return error != CL_SUCCESS ? std::optional(error) : std::nullopt;
   }
 
-  cl_int refuse_wait(Op op, Site site) noexcept override {
-    const std::lock_guard<std::mutex> lock(mutex_);
+  cl_int before_wait(Op op, Site site) noexcept override {
+    const std::lock_guard<std::recursive_mutex> lock(mutex_);
+    if (transform_) return run(false);
     return spoil(fail(CL_INVALID_OPERATION, name_of(op),
                       "the host cannot wait for captured commands, which do not run yet; wait after the replay."),
                  site);
   }
 
+  void failed(cl_int error, Site site) noexcept override {
+    const std::lock_guard<std::recursive_mutex> lock(mutex_);
+    if (!transform_) spoil(error, site);
+  }
+
   void released(const QueueState& queue) noexcept override {
-    const std::lock_guard<std::mutex> lock(mutex_);
+    const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (recording_ == nullptr) return;
     if (&queue == members_.front()) {
-      stop();
+      transform_ ? static_cast<void>(run(false)) : static_cast<void>(stop());
     } else if (const auto member = std::find(members_.begin(), members_.end(), &queue); member != members_.end()) {
       leave(*std::exchange(*member, nullptr));
     }
@@ -11285,6 +12698,21 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
       if (member != nullptr) leave(*member);
     }
     return std::move(recording_);
+  }
+
+  cl_int run(bool transforms) noexcept {
+    if (recording_ == nullptr) return CL_SUCCESS;
+    cl_int error = CL_OUT_OF_HOST_MEMORY;
+    std::shared_ptr<Recording> collected = stop();
+    without_throwing([&] {
+      if ((error = collected->finalize()) != CL_SUCCESS || collected->steps().empty()) return;
+      if (transforms) without_throwing([&] { collected = transform_(collected); });
+      cl_event event = nullptr;
+      const std::lock_guard<std::recursive_mutex> lock(collected->mutex);
+      error = collected->submit({collected->queue(), 0, nullptr, has_events_ ? &event : nullptr});
+      *outcome_ = event;
+    });
+    return error;
   }
 
   /// Keeps the first failure, whose sentence is this thread's last error.
@@ -11340,7 +12768,9 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     if (!claim(queue))
       return {CL_INVALID_OPERATION, "the queue cannot join the capture; make it a clviz::Queue that is in no other."};
     number = recording_->add_queue(queue);
-    return {};
+    return unless(state->ran_after_capture < number_, CL_INVALID_OPERATION,
+                  "this queue ran commands between the start of the capture and joining it, and replays would lack "
+                  "them; make its first command wait for a captured event.");
   }
 
   cl_int store(const AnyCommand& command, const Recording::Place& place, Vertex& vertex) {
@@ -11362,12 +12792,24 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     if (!stored)
       return fail(CL_INVALID_OPERATION, place.call,
                   "this command cannot be captured; enqueue it before or after the replay.");
-    if (is_host_transfer(command.op) && !recording_->options().host_transfers) {
+    if (!recording_->options().host_transfers && uses_host_memory(command)) {
       return fail(CL_INVALID_OPERATION, place.call,
                   "every replay would use this host pointer; move the transfer out of the capture, or set "
                   "CommandBufferOptions::host_transfers.");
     }
     return recording_->add(*stored, place, vertex);
+  }
+
+  /// Either end of an SVM or USM copy may be the application's own memory.
+  bool uses_host_memory(const AnyCommand& command) const {
+    const auto is_shared = [&](const void* pointer) {
+      return the<SvmAllocations>().around(pointer)[1] != 0 ||
+             usm_allocation_around(recording_->target().context, pointer)[1] != 0;
+    };
+    const auto leaves_shared = [&](const auto& copy) { return !is_shared(copy.source) || !is_shared(copy.target); };
+    return command.op == Op::svm_copy   ? leaves_shared(command.as<SvmCopy>())
+           : command.op == Op::usm_copy ? leaves_shared(command.as<UsmCopy>())
+                                        : is_host_transfer(command.op);
   }
 
   template <class... Commands>
@@ -11383,7 +12825,8 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateUserEvent");
     // Complete, so that a wait which clviz does not see cannot hang.
     clSetUserEventStatus(made, CL_COMPLETE);
-    the<SpecialEvents>().add_captured(made, weak_from_this(), vertex);
+    the<SpecialEvents>().add_captured(made, weak_from_this(), vertex, outcome_);
+    has_events_ = true;
     event = made;
     return CL_SUCCESS;
   }
@@ -11414,7 +12857,11 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     error_ = CL_SUCCESS;
   }
 
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;
+  Transform transform_;
+  std::shared_ptr<std::atomic<cl_event>> outcome_;
+  bool has_events_ = false;
+  std::uint64_t number_ = 0;
   std::shared_ptr<Recording> recording_;  ///< Null once the capture has ended.
   std::vector<QueueState*> members_;      ///< By their numbers in the recording. Null for one that was released.
   cl_int error_ = CL_SUCCESS;
@@ -11709,6 +13156,11 @@ class Queue : public cl::CommandQueue {
     return detail::raise(detail::QueueCapture::begin(handle(), options));
   }
 
+  bool is_capturing() const {
+    const detail::QueueState* state = detail::the<detail::QueueTable>().find(object_);
+    return state != nullptr && state->capturing;
+  }
+
   CommandBuffer end_capture(cl_int* error = nullptr) const {
     cl_int code = CL_SUCCESS;
     CommandBuffer buffer(detail::QueueCapture::end(object_, code));
@@ -11791,6 +13243,12 @@ class CaptureCache {
     const std::shared_ptr<ForQueue> own = for_queue(queue);
     const std::lock_guard<std::recursive_mutex> lock(own->mutex);
     auto known = own->buffers.find(key);
+    if (known == own->buffers.end() && queue.is_capturing()) {
+      // The work becomes part of that capture.
+      const cl_int error = events.size() != 0 ? queue.enqueueBarrierWithWaitList(events, nullptr, site) : CL_SUCCESS;
+      if (error == CL_SUCCESS) std::forward<Work>(work)();
+      return error == CL_SUCCESS && event != nullptr ? queue.enqueueMarkerWithWaitList({}, event, site) : error;
+    }
     if (known == own->buffers.end()) {
       cl_int error = CL_SUCCESS;
       CommandBuffer captured = queue.capture(std::forward<Work>(work), options_, &error);
@@ -12505,6 +13963,1488 @@ inline cl_int provide_extensions(Backend backend = Backend::automatic,
 #undef CLVIZ_HEADER_VERSIONS
 
 CLVIZ_END_NAMESPACE
+// Kernel fusion: the same effect with fewer launches.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+// Makes the fused form of a buffer, and keeps it in step with updates.
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+// Writes the OpenCL C of a fused launch.
+//
+// Each program's preprocessed tokens are written again under a prefix, so that nothing collides. Kernels become inline
+// functions that the fused kernel calls in order, with constants for their scalars.
+
+#include <fmt/format.h>
+
+#include <map>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+// Moves an intermediate buffer of a fused launch into private or local memory.
+//
+// The stages are left as they are, except that their indexes into it are taken modulo the part that a work-item or a
+// work-group has.
+
+#include <map>
+#include <string>
+#include <vector>
+
+// Decides which consecutive stages can share a launch.
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+// One launch, studied for fusion.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+
+/// By default only what is proved safe is fused. The promises are yours to keep; `check_fusion` tests them.
+struct FusionOptions {
+  /// Scalar arguments, as command and index, that stay parameters of the fused kernel so that `set_arg` is cheap.
+  /// Others become constants, and changing one builds the kernel again.
+  std::vector<std::pair<std::size_t, cl_uint>> updatable;
+
+  /// A promise that kernels with equal global and local sizes share data only within a work-group. They are fused with
+  /// a barrier between them.
+  bool within_groups = false;
+  /// A promise that kernels with equal global sizes share data only within a work-item.
+  bool no_barriers = false;
+
+  /// A promise that these buffers only pass data between fused kernels, within a work-item or within a work-group.
+  /// They are then never stored, and keep the contents they had.
+  std::vector<cl::Buffer> promote_private, promote_local;
+};
+
+/// What became of some commands.
+struct FusionNote {
+  std::size_t first, last;  ///< Commands of the original buffer, both included.
+  bool is_fused;
+  std::string kernel;
+  unsigned line;  ///< In the kernel's source, or zero.
+  std::string reason;
+};
+
+CLVIZ_END_NAMESPACE
+// The programs of the kernels to fuse, as the reader sees them on one device.
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct FusableProgram {
+  std::shared_ptr<const ProgramText> text;
+  std::unique_ptr<Unit> unit;
+  Doubt doubt;
+  std::string options;  ///< Those that are not about the preprocessor or warnings, sorted.
+  /// What the compiler was taken to define. The fused source fails to build if it does not agree.
+  std::map<std::string, std::string> assumed;
+  std::set<std::string_view> names;  ///< All that it declares at the top level.
+
+  FusableProgram(std::shared_ptr<const ProgramText> source, const Target& target) : text(std::move(source)) {
+    std::set<std::string> kept;
+    for (const std::string& option : split_options(text->options)) {
+      if (!is_among(option.substr(0, 2), " -D -U -I -W -w ") && option != "-cl-kernel-arg-info") kept.insert(option);
+      if (option[0] != '-' || is_among(option, " -x -O0 -cl-opt-disable -cl-std=CLC++ "))
+        doubt.raise(0, "it is built with " + option);
+    }
+    for (const std::string& option : kept) (options += option) += ' ';
+    unit = std::make_unique<Unit>(text->source, text->options, [&](std::string_view name) {
+      return assumed[std::string(name)] = likely_value(std::string(name), target);
+    });
+    for (const Doubt& other : {unit->text.doubt, unit->text.guess}) {
+      if (other) doubt.raise(other.line, other.reason);
+    }
+    for (const Function& function : unit->functions) names.insert(function.name);
+    for (const TokenRange& range : unit->others) declare(range);
+  }
+
+  bool has_option(std::string_view option) const { return is_among(option, " " + options); }
+
+  /// Whether this is a function's prototype, which the fused source writes anew.
+  bool is_prototype(TokenRange range) const {
+    for (std::size_t at = range.first; at < range.last && !(*unit)[at].is("="); at = unit->after(at)) {
+      if ((*unit)[at].is("(") && at > range.first && !(*unit)[at - 1].is("__attribute__")) return true;
+    }
+    return false;
+  }
+
+ private:
+  std::string likely_value(const std::string& name, const Target& target) const {
+    const std::size_t standard = options.find("-cl-std=CL");
+    const auto version_at = [](const std::string& digits, std::size_t at) {
+      return std::string{digits[at], digits[at + 2], '0'};
+    };
+    if (name == "__OPENCL_VERSION__") return std::to_string(target.version());
+    if (name == "__OPENCL_C_VERSION__")
+      return standard != std::string::npos && standard + 13 <= options.size() ? version_at(options, standard + 10)
+                                                                              : "120";
+    if (name.size() == 14 && name.compare(0, 11, "CL_VERSION_") == 0) return version_at(name, 11);
+    if (name == "__ENDIAN_LITTLE__") return target.limit<cl_bool>(CL_DEVICE_ENDIAN_LITTLE) != CL_FALSE ? "1" : "";
+    if (name == "__IMAGE_SUPPORT__") return target.limit<cl_bool>(CL_DEVICE_IMAGE_SUPPORT) != CL_FALSE ? "1" : "";
+    if (name == "__FAST_RELAXED_MATH__") return has_option("-cl-fast-relaxed-math") ? "1" : "";
+    const bool is_extension =
+        name.compare(0, 3, "cl_") == 0 &&
+        is_among(name, " " + text_info(driver().clGetDeviceInfo, target.device, CL_DEVICE_EXTENSIONS) + " ");
+    return is_extension ? "1" : "";
+  }
+
+  void declare(TokenRange range) {
+    const Unit& tokens = *unit;
+    const Token& first = tokens[range.first];
+    if (first.kind == Token::Kind::pragma) {
+      const bool is_known = first.text.substr(0, 16) == "OPENCL EXTENSION" ||
+                            first.text.substr(0, 18) == "OPENCL FP_CONTRACT" || first.text == "once";
+      if (!is_known) doubt.raise(first.line, "it has a pragma that is not understood");
+      return;
+    }
+    if (first.is("_Pragma")) doubt.raise(first.line, "it has a pragma that is not understood");
+    if (is_prototype(range)) return;
+    for (std::size_t at = range.first; at < range.last; ++at) {
+      if (!is_among(tokens[at].text, " struct union enum ")) continue;
+      const std::size_t tag = tokens[at + 1].is("__attribute__") ? tokens.after(at + 2) : at + 1;
+      if (tokens[tag].is_name()) names.insert(tokens[tag].text);
+      const std::size_t open = tag + (tokens[tag].is_name() ? 1 : 0);
+      if (!tokens[at].is("enum") || !tokens[open].is("{")) continue;
+      for (const TokenRange& part : tokens.split_at_commas({open + 1, tokens.after(open) - 1})) {
+        if (!part.empty()) names.insert(tokens[part.first].text);
+      }
+    }
+    Type type;
+    for (const TokenRange& part : tokens.split_at_commas({tokens.read_specifiers(range.first, type), range.last - 1})) {
+      const Token& name = tokens[tokens.read_pointers(part.first, type)];
+      if (name.is_name()) names.insert(name.text);
+      const bool is_variable = !first.is("typedef") && type.space != Type::Space::constant && type.base != "sampler_t";
+      if (is_variable) doubt.raise(name.line, "its program has a global variable");
+    }
+  }
+};
+
+/// Keeps what fusing again, after an update or on a live queue, would work out and build again.
+class FusionCache {
+ public:
+  std::mutex mutex;
+
+  explicit FusionCache(const Target& target) : target_(target) {}
+
+  std::shared_ptr<const FusableProgram> read(const std::shared_ptr<const ProgramText>& text) {
+    if (read_.size() > max_entries) read_.clear();
+    auto& known = read_[text.get()];
+    if (known == nullptr) known = std::make_shared<FusableProgram>(text, target_);
+    return known;
+  }
+
+  struct Built {
+    std::shared_ptr<_cl_program> program;
+    std::string failure;  ///< The first error of the build log.
+  };
+
+  Built build(const std::string& source, const std::string& options) {
+    if (built_.size() > max_entries) built_.clear();
+    Built& known = built_[options + '\n' + source];
+    if (known.program != nullptr || !known.failure.empty()) return known;
+    const char* text = source.c_str();
+    cl_int error = CL_SUCCESS;
+    cl_program made = clCreateProgramWithSource(target_.context, 1, &text, nullptr, &error);
+    if (error != CL_SUCCESS) return {nullptr, "error " + std::to_string(error)};
+    const std::shared_ptr<_cl_program> program(made, clReleaseProgram);
+    the<ProgramTable>().forget(made);
+    error = driver().clBuildProgram(made, 1, &target_.device, (options + "-w").c_str(), nullptr, nullptr);
+    if (error == CL_SUCCESS) return known = {program, {}};
+    const std::string log = build_text(made, target_.device, CL_PROGRAM_BUILD_LOG);
+    const std::size_t start = std::min(log.find("error"), log.size());
+    return known = {nullptr, "error " + std::to_string(error) + ", " +
+                                 log.substr(start, std::min<std::size_t>(log.find('\n', start) - start, 200))};
+  }
+
+ private:
+  static constexpr std::size_t max_entries = 256;
+
+  Target target_;
+  std::map<const ProgramText*, std::shared_ptr<const FusableProgram>> read_;
+  std::map<std::string, Built> built_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct Stage {
+  enum class Passed { null, buffer, local, constant, updatable };
+
+  struct Argument {
+    Passed as = Passed::constant;
+    cl_mem buffer = nullptr;
+    const MemoryInfo* memory = nullptr;
+  };
+
+  std::size_t command;
+  const Step* step;
+  Grid grid;
+  std::shared_ptr<const FusableProgram> program;
+  const Function* kernel = nullptr;
+  std::vector<Argument> arguments;
+  Reading reading;  ///< Its doubt says why the launch cannot be fused at all.
+
+  Stage(std::size_t index, const Step& launch, const FusionOptions& options, FusionCache& cache)
+      : command(index), step(&launch) {
+    const FrozenKernel& frozen = launch.kernel();
+    if (frozen.info->program == nullptr) {
+      reading.doubt.raise(0, "its program was not built from source");
+      return;
+    }
+    program = cache.read(frozen.info->program);
+    kernel = program->unit->function(frozen.info->name);
+    reading.doubt = program->doubt;
+    if (kernel == nullptr || kernel->parameters.size() != frozen.arguments.size())
+      reading.doubt.raise(0, "it was not found in its source");
+    if (!frozen.arguments.exec_infos.empty())
+      reading.doubt.raise(0, "it can reach memory that is not among its arguments");
+    read_grid(*launch.launch());
+    std::vector<std::optional<std::int64_t>> integers;
+    for (cl_uint at = 0; !reading.doubt && at < frozen.arguments.size(); ++at) {
+      const bool is_updatable = std::find(options.updatable.begin(), options.updatable.end(), std::pair(index, at)) !=
+                                options.updatable.end();
+      arguments.push_back(classify(at, is_updatable));
+      integers.push_back(arguments.back().as == Passed::constant && !reading.doubt ? integer_value(at) : std::nullopt);
+    }
+    if (!reading.doubt) reading = Reader::read(*program->unit, *kernel, grid, integers);
+    if (reading.repeats_effect != 0)
+      reading.doubt.raise(reading.repeats_effect, "it multiplies into an element whose index may have a side effect");
+  }
+
+  const std::string& name() const { return step->kernel().info->name; }
+  const Arguments& values() const { return step->kernel().arguments; }
+
+ private:
+  void read_grid(const NDRange& launch) {
+    grid.dimensions = launch.dimensions;
+    double items = 1;
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      const bool is_used = axis < launch.dimensions;
+      const size_t offset = is_used && launch.offset != nullptr ? launch.offset[axis] : 0;
+      const size_t size = is_used ? launch.global[axis] : 1;
+      items *= static_cast<double>(size);
+      if (items == 0 || items > 0x1p31 || offset > 1U << 30U)
+        return reading.doubt.raise(0, "its range is empty or has over 2 billion work-items");
+      grid.global[axis] = static_cast<std::int64_t>(size);
+      grid.offset[axis] = static_cast<std::int64_t>(offset);
+      grid.local[axis] = !is_used ? 1 : launch.local != nullptr ? static_cast<std::int64_t>(launch.local[axis]) : 0;
+    }
+  }
+
+  Argument classify(cl_uint index, bool is_updatable) {
+    const Parameter& parameter = kernel->parameters[index];
+    const Type& type = parameter.type;
+    const Arguments::Slot& slot = values()[index];
+    const bool has_bytes = slot.kind() == ArgumentKind::bytes;
+    if (type.pointers == 0 && has_bytes && static_cast<std::size_t>(NumberType::of(type).size()) == slot.size()) {
+      return {is_updatable ? Passed::updatable : Passed::constant};
+    }
+    if (type.pointers == 1 && type.space == Type::Space::local && slot.kind() == ArgumentKind::no_value)
+      return {Passed::local};
+    if (type.pointers == 1 && (slot.kind() == ArgumentKind::no_value || (has_bytes && slot.bits == 0)))
+      return {Passed::null};
+    auto* buffer = type.pointers == 1 && slot.may_be_handle() ? from_word<_cl_mem>(slot.bits) : nullptr;
+    const MemoryInfo* memory = the<MemoryTable>().info_of(buffer);
+    if (memory == nullptr) {
+      reading.doubt.raise((*program->unit)[parameter.tokens.first].line,
+                          "its argument " + std::string(parameter.name) + " is not a buffer, a number or local memory");
+    }
+    return {Passed::buffer, buffer, memory};
+  }
+
+  std::optional<std::int64_t> integer_value(cl_uint index) const {
+    const NumberType type = NumberType::of(kernel->parameters[index].type);
+    if (!type.is_integer()) return std::nullopt;
+    const auto unused = static_cast<unsigned>(64 - 8 * type.size());
+    const Word bits = lane_bits(index, 0);
+    if (type.is_unsigned()) return bits >> 63U == 0 ? std::optional(static_cast<std::int64_t>(bits)) : std::nullopt;
+    return static_cast<std::int64_t>(bits << unused) >> unused;
+  }
+
+ public:
+  /// One lane of a number, as an unsigned integer of its size.
+  Word lane_bits(std::size_t index, std::int64_t lane) const {
+    const std::int64_t size = NumberType::of(kernel->parameters[index].type).scalar_size;
+    const auto read = [&](auto bits) {
+      std::memcpy(&bits, reinterpret_cast<const char*>(values().value(index)) + lane * size, sizeof bits);
+      return Word{bits};
+    };
+    return size == 1   ? read(std::uint8_t{})
+           : size == 2 ? read(std::uint16_t{})
+           : size == 4 ? read(std::uint32_t{})
+                       : read(Word{});
+  }
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct Limits {
+  std::size_t parameter_bytes;
+  std::size_t constant_arguments;
+  cl_ulong local_bytes;
+
+  explicit Limits(const Target& target)
+      : parameter_bytes(target.limit<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE)),
+        constant_arguments(target.limit<cl_uint>(CL_DEVICE_MAX_CONSTANT_ARGS)),
+        local_bytes(target.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE)) {}
+};
+
+class Group {
+ public:
+  /// A longer kernel takes long to build and saves next to nothing more.
+  static constexpr std::size_t max_stages = 512;
+  /// Up to this many work-items, a launch costs more than idle work-items do.
+  static constexpr std::int64_t small_launch = 1 << 16;
+
+  std::vector<const Stage*> stages;
+  std::vector<bool> follows_barrier;
+  Grid grid;
+
+  Group(const FusionOptions& options, const Limits& limits) : options_(&options), limits_(&limits) {}
+
+  /// Adds the stage, or says why not.
+  Doubt add(const Stage& stage) {
+    Doubt refusal;
+    Grid merged = stage.grid;
+    bool needs_barrier = false;
+    if (!stages.empty()) {
+      if (stages.size() == max_stages) return {0, "a launch takes up to 512 kernels"};
+      if (stage.program->options != stages[0]->program->options)
+        return {0, "it is built with other options than the kernels before it"};
+      if ((refusal = merge_grids(stage, merged)) || (refusal = check_memory(stage, needs_barrier))) return refusal;
+    }
+    Needs needs = needs_;
+    needs.add(stage);
+    if (!stages.empty() &&
+        (needs.parameter_bytes > limits_->parameter_bytes || needs.constants > limits_->constant_arguments ||
+         needs.local_bytes > limits_->local_bytes)) {
+      return {0, "the device's limits on parameters and local memory are reached"};
+    }
+    needs_ = std::move(needs);
+    grid = merged;
+    uses_groups_ = uses_groups_ || stage.reading.uses_groups || needs_barrier;
+    if (needs_barrier) {
+      for (Use& use : uses_) use.is_behind_barrier = true;
+    }
+    for (const Touch& touch : stage.reading.touches) remember(stage, touch);
+    stages.push_back(&stage);
+    follows_barrier.push_back(needs_barrier);
+    return {};
+  }
+
+ private:
+  /// A touch, with its offset counted from the start of the storage.
+  struct Use {
+    const void* storage;
+    Touch touch;
+    std::array<double, 2> reach;
+    bool is_constant;
+    const Stage* stage;
+    bool is_behind_barrier = false;
+  };
+
+  struct Needs {
+    std::set<std::pair<cl_mem, Type::Space>> buffers;
+    std::size_t parameter_bytes = 0;
+    std::size_t constants = 0;
+    cl_ulong local_bytes = 0;
+
+    void add(const Stage& stage) {
+      for (std::size_t index = 0; index < stage.arguments.size(); ++index) {
+        const Stage::Passed as = stage.arguments[index].as;
+        const Type::Space space = stage.kernel->parameters[index].type.space;
+        const bool is_new_buffer =
+            as == Stage::Passed::buffer && buffers.emplace(stage.arguments[index].buffer, space).second;
+        if (is_new_buffer || as == Stage::Passed::local) parameter_bytes += sizeof(cl_ulong);
+        // With room for its alignment.
+        if (as == Stage::Passed::updatable)
+          parameter_bytes += 2 * std::max(stage.values()[index].size(), sizeof(cl_uint));
+        if (is_new_buffer && space == Type::Space::constant) ++constants;
+        if (as == Stage::Passed::local) local_bytes += stage.values()[index].size();
+      }
+    }
+  };
+
+  static std::optional<Use> use_of(const Stage& stage, Touch touch) {
+    const MemoryInfo* memory = stage.arguments[touch.argument].memory;
+    if (memory == nullptr) return std::nullopt;
+    // Buffers over the application's memory may overlap, so they all count as one storage. User addresses fit a double.
+    const MemoryInfo& root = memory->root();
+    const auto start = static_cast<std::int64_t>((memory->offset + to_word(root.host)) % (Word{1} << 48U));
+    std::array<double, 2> reach = reach_of(touch, stage.grid);
+    reach = {std::max(reach[0], 0.0) + static_cast<double>(start),
+             std::min(reach[1], static_cast<double>(memory->size)) + static_cast<double>(start)};
+    touch.offset = add_scaled(touch.offset, Linear{start}, 1, stage.grid);
+    return Use{root.host != nullptr ? nullptr : &root, touch, reach,
+               stage.kernel->parameters[touch.argument].type.space == Type::Space::constant, &stage};
+  }
+
+  /// Equal uses are kept once, so that a long chain stays linear.
+  void remember(const Stage& stage, const Touch& touch) {
+    const std::optional<Use> use = use_of(stage, touch);
+    if (!use) return;
+    const auto is_same = [&](const Use& other) {
+      const MaybeLinear& a = use->touch.offset;
+      const MaybeLinear& b = other.touch.offset;
+      const auto same_counter = [](const auto& x, const auto& y) { return x.step == y.step && x.count == y.count; };
+      return other.storage == use->storage && other.reach == use->reach && !other.is_behind_barrier &&
+             other.is_constant == use->is_constant &&
+             std::tie(other.touch.access, other.touch.size, other.touch.bounds, other.touch.scalar) ==
+                 std::tie(touch.access, touch.size, touch.bounds, touch.scalar) &&
+             is_placed(other.touch) == is_placed(use->touch) &&
+             (!is_placed(use->touch) || (a->constant == b->constant && a->item == b->item &&
+                                         std::equal(a->counters.begin(), a->counters.end(), b->counters.begin(),
+                                                    b->counters.end(), same_counter)));
+    };
+    if (std::none_of(uses_.begin(), uses_.end(), is_same)) uses_.push_back(*use);
+  }
+
+  bool has_equal_ranges(const Stage& stage, bool with_local) const {
+    return std::all_of(stages.begin(), stages.end(), [&](const Stage* other) {
+      return other->grid.global == stage.grid.global &&
+             (!with_local || (other->grid.local == stage.grid.local && stage.grid.local[0] != 0));
+    });
+  }
+
+  /// A kernel that knows about work-groups keeps its exact ranges. Others can run in any groups, under a guard.
+  Doubt merge_grids(const Stage& stage, Grid& merged) const {
+    const Grid& own = stage.grid;
+    if (own.dimensions != grid.dimensions || own.offset != grid.offset)
+      return {0, "its dimensions or offset differ from those of the kernels before it"};
+    merged = stage.reading.uses_groups ? own : grid;
+    for (std::size_t axis = 0; axis < 3; ++axis) merged.global[axis] = std::max(own.global[axis], grid.global[axis]);
+    const auto keeps = [&](const Grid& one) { return one.global == merged.global && one.local == merged.local; };
+    if ((stage.reading.uses_groups && !keeps(own)) || (uses_groups_ && !keeps(grid))) {
+      return {0, "a kernel depends on its work-groups, and the ranges differ"};
+    }
+    if (!stage.reading.uses_groups && !uses_groups_ && (own.local != grid.local || own.global != grid.global))
+      merged.local = {};
+    const double items = static_cast<double>(merged.global[0]) * static_cast<double>(merged.global[1]) *
+                         static_cast<double>(merged.global[2]);
+    if (items > small_launch && items > 1.25 * static_cast<double>(std::min(own.items(), grid.items())))
+      return {0, "its range is far from that of the kernels before it"};
+    return {};
+  }
+
+  Doubt check_memory(const Stage& stage, bool& needs_barrier) const {
+    if (uses_.size() * stage.reading.touches.size() > std::size_t{1} << 20U)
+      return {0, "there are too many accesses to compare"};
+    bool shares = false;
+    for (const Touch& touch : stage.reading.touches) {
+      const std::optional<Use> later = use_of(stage, touch);
+      for (std::size_t at = 0; later && at < uses_.size(); ++at) {
+        const Use& earlier = uses_[at];
+        if (earlier.storage != later->storage) continue;
+        shares = true;
+        if (!writes(earlier.touch.access) && !writes(touch.access)) continue;
+        const auto refuse = [&](const char* problem) {
+          return Doubt{touch.line, std::string(stage.kernel->parameters[touch.argument].name) + " is shared with " +
+                                       earlier.stage->name() + " (line " + std::to_string(earlier.touch.line) + ") " +
+                                       problem};
+        };
+        if (earlier.is_constant || later->is_constant) return refuse("and is both written and constant");
+        if (earlier.reach[1] <= later->reach[0] || later->reach[1] <= earlier.reach[0] || earlier.is_behind_barrier)
+          continue;
+        // A compiler may reorder accesses of different types.
+        const bool is_punned =
+            earlier.touch.scalar != touch.scalar && !earlier.touch.scalar.empty() && !touch.scalar.empty();
+        if (!is_punned && stay_within_item(earlier.touch, later->touch)) continue;
+        if (!is_punned && options_->no_barriers && has_equal_ranges(stage, false)) continue;
+        if (!options_->within_groups || !has_equal_ranges(stage, true)) {
+          return refuse(is_punned                 ? "as another type"
+                        : options_->within_groups ? "and their global and local sizes are not given and equal"
+                                                  : "and is not proved to stay within a work-item");
+        }
+        needs_barrier = true;
+      }
+    }
+    if (!shares && std::max(stage.grid.items(), grid.items()) > small_launch)
+      return {0, "it is large and shares no memory with the kernels before it, so nothing would be gained"};
+    return {};
+  }
+
+  const FusionOptions* options_;
+  const Limits* limits_;
+  std::vector<Use> uses_;
+  Needs needs_;
+  bool uses_groups_ = false;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+struct Promotion {
+  cl_mem buffer;
+  bool is_local;
+  Type element;
+  std::int64_t bytes = 0;  ///< For each work-item, or for each work-group.
+};
+
+class Promoter {
+ public:
+  /// Fills in the promotion's element and size, or says why it cannot be done.
+  static Doubt plan(const Group& group, Promotion& promotion) {
+    const MemoryInfo& memory = *the<MemoryTable>().info_of(promotion.buffer);
+    const Grid& grid = group.grid;
+    if (promotion.is_local && grid.local[0] == 0) return {0, "the kernels have no common local size"};
+    std::vector<Touch> touches;
+    for (const Stage* stage : group.stages) {
+      const bool is_first_user = touches.empty();
+      for (std::size_t index = 0; index < stage->arguments.size(); ++index) {
+        const MemoryInfo* used = stage->arguments[index].memory;
+        if (used == nullptr || &used->root() != &memory.root()) continue;
+        if (used != &memory) return {0, stage->name() + " uses a sub-buffer of it"};
+        if (Doubt doubt = check_parameter(*stage, index, promotion)) return doubt;
+        std::copy_if(stage->reading.touches.begin(), stage->reading.touches.end(), std::back_inserter(touches),
+                     [&](const Touch& touch) { return touch.argument == index; });
+      }
+      if (is_first_user && !touches.empty() && reads(touches[0].access))
+        return {touches[0].line, stage->name() + " reads it before anything writes it"};
+    }
+    if (touches.empty()) return {0, "no kernel touches it"};
+    if (Doubt doubt =
+            promotion.is_local ? size_for_group(touches, memory, grid, promotion) : size_for_item(touches, promotion))
+      return doubt;
+    const auto is_whole = [&](const Touch& touch) { return touch.size != 0 && promotion.bytes % touch.size == 0; };
+    return std::all_of(touches.begin(), touches.end(), is_whole)
+               ? Doubt()
+               : Doubt{0, "its vectors do not fit a whole number of times"};
+  }
+
+ private:
+  static Doubt check_parameter(const Stage& stage, std::size_t index, Promotion& promotion) {
+    const Unit& unit = *stage.program->unit;
+    const Parameter& parameter = stage.kernel->parameters[index];
+    const NumberType type = NumberType::of(parameter.type);
+    bool names_space = false;
+    for (std::size_t at = parameter.tokens.first; at < parameter.tokens.last; ++at)
+      names_space = names_space || is_among(unit[at].text, " global __global ");
+    if (!names_space || type.size() == 0 || type.scalar == "half")
+      return {unit[parameter.tokens.first].line,
+              stage.name() + " does not take it as a plain global pointer to numbers"};
+    if (type.size() > NumberType::of(promotion.element).size()) promotion.element = parameter.type;
+    for (std::size_t at = stage.kernel->body.first; at < stage.kernel->body.last; ++at) {
+      const bool is_address = unit[at - 1].is("&") || (unit[at - 1].is("(") && unit[at - 2].is("&"));
+      const bool is_declared = unit.starts_type(unit[at - 1]);
+      if (unit[at].is(parameter.name) && (stage.reading.indexes.count(at) == 0 || is_address || is_declared)) {
+        return {unit[at].line, stage.name() + " uses it other than by an index, vload or vstore"};
+      }
+    }
+    return {};
+  }
+
+  /// A work-item's bytes must be distinct modulo the size, which they are if they lie close together.
+  static Doubt size_for_item(const std::vector<Touch>& touches, Promotion& promotion) {
+    std::array<double, 2> own{Linear::largest, -Linear::largest};
+    std::int64_t widest = NumberType::of(promotion.element).size();
+    for (const Touch& touch : touches) {
+      if (!stay_within_item(touches[0], touch) || !is_placed(touch))
+        return {touch.line, "a work-item's part of it is not known"};
+      Touch at_origin = touch;
+      at_origin.bounds = {1, 1, 1};
+      const std::array<double, 2> reach = reach_of(at_origin, Grid());
+      own = {std::min(own[0], reach[0]), std::max(own[1], reach[1])};
+      widest = std::max(widest, touch.size);
+    }
+    if (own[1] - own[0] > 1024) return {touches[0].line, "a work-item's part of it spans more than 1,024 bytes"};
+    promotion.bytes = (static_cast<std::int64_t>(own[1] - own[0]) + widest - 1) / widest * widest;
+    return {};
+  }
+
+  /// Each work-group has an equal run of the buffer, which the user promises and a known index can contradict.
+  static Doubt size_for_group(const std::vector<Touch>& touches, const MemoryInfo& memory, const Grid& grid,
+                              Promotion& promotion) {
+    if (grid.global[1] * grid.global[2] != 1) return {0, "the range has more than one dimension"};
+    const std::int64_t groups = (grid.global[0] + grid.local[0] - 1) / grid.local[0];
+    const std::int64_t element = NumberType::of(promotion.element).size();
+    const std::int64_t per_item = (static_cast<std::int64_t>(memory.size) / element + groups * grid.local[0] - 1) /
+                                  (groups * grid.local[0]) * element;
+    promotion.bytes = per_item * grid.local[0];
+    for (const Touch& touch : touches) {
+      if (!is_placed(touch)) continue;
+      Touch in_group = touch;
+      in_group.bounds = {grid.local[0], 1, 1};
+      const std::array<double, 2> reach = reach_of(in_group, grid);
+      if (reach[1] - reach[0] > static_cast<double>(promotion.bytes))
+        return {touch.line, "a work-group's part of it is not one run"};
+    }
+    return {};
+  }
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class Generator {
+ public:
+  /// Where an argument of the fused kernel comes from.
+  struct Origin {
+    const Stage* stage;
+    std::size_t index;
+  };
+
+  std::string source;
+  std::string name;
+  std::vector<Origin> parameters;
+
+  Generator(const Group& group, const std::vector<Promotion>& promotions) : group_(group), promotions_(promotions) {
+    name = "fused_" + group.stages.front()->name() + "_to_" + group.stages.back()->name();
+    for (std::size_t at = 0; at < promotions.size(); ++at) {
+      const Promotion& promotion = promotions[at];
+      declarations_ +=
+          fmt::format("  {}{} clviz_t{}[{}];\n", promotion.is_local ? "local " : "", promotion.element.base, at,
+                      promotion.bytes / NumberType::of(promotion.element).size());
+    }
+    for (std::size_t at = 0; at < group.stages.size(); ++at) {
+      if (group.follows_barrier[at]) body_ += "  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n";
+      call(*group.stages[at]);
+    }
+    source = extensions_ + source + "#pragma OPENCL FP_CONTRACT DEFAULT\nkernel void " + name + "(" + signature_ +
+             ") {\n" + declarations_ + body_ + "}\n";
+  }
+
+ private:
+  /// Changes to a function's tokens.
+  struct Edits {
+    std::map<std::size_t, std::string> before, instead, after;
+    std::map<std::string_view, std::size_t> hoisted;  ///< Local variables, with where they were declared.
+    std::map<std::size_t, TokenRange> repeats = {};   ///< From the `*=` in `a *= b` to the `a`, to make it `a = a * b`.
+  };
+
+  const Promotion* promotion_of(const Stage::Argument& argument) const {
+    const auto found = std::find_if(promotions_.begin(), promotions_.end(),
+                                    [&](const Promotion& one) { return one.buffer == argument.buffer; });
+    return found != promotions_.end() ? &*found : nullptr;
+  }
+
+  std::string parameter(const Stage& stage, std::size_t index, const std::string& type) {
+    std::string made = "clviz_a" + std::to_string(parameters.size());
+    signature_ += (parameters.empty() ? "" : ", ") + type + ' ' + made;
+    parameters.push_back({&stage, index});
+    return made;
+  }
+
+  /// `restrict` lets values stay in registers from stage to stage. It holds unless another handle has the same storage.
+  bool is_alone(const Stage::Argument& own) const {
+    for (const Stage* stage : group_.stages) {
+      for (const Stage::Argument& other : stage->arguments) {
+        if (other.memory != nullptr && other.buffer != own.buffer &&
+            (&other.memory->root() == &own.memory->root() ||
+             (other.memory->root().host != nullptr && own.memory->root().host != nullptr)))
+          return false;
+      }
+    }
+    return true;
+  }
+
+  std::string argument(const Stage& stage, std::size_t index) {
+    const Stage::Argument& given = stage.arguments[index];
+    const Type& type = stage.kernel->parameters[index].type;
+    switch (given.as) {
+      case Stage::Passed::null: return "0";
+      case Stage::Passed::local:
+        return "(local void*)" +
+               parameter(stage, index, "local " + (NumberType::of(type).size() != 0 ? type.base : "long16") + '*');
+      case Stage::Passed::updatable: return parameter(stage, index, type.base);
+      case Stage::Passed::constant: return constant(stage, index);
+      default: break;
+    }
+    if (const Promotion* promotion = promotion_of(given))
+      return fmt::format("({} void*)clviz_t{}", promotion->is_local ? "local" : "private",
+                         promotion - promotions_.data());
+    const std::string space = type.space == Type::Space::constant ? "constant " : "global ";
+    std::string& known = buffers_[{given.buffer, type.space}];
+    if (known.empty())
+      known = parameter(
+          stage, index,
+          space + (NumberType::of(type).size() != 0 ? type.base : "uchar") + (is_alone(given) ? "* restrict" : "*"));
+    return "(" + space + "void*)" + known;
+  }
+
+  /// By its bits, so that every value survives.
+  static std::string constant(const Stage& stage, std::size_t index) {
+    const Type& type = stage.kernel->parameters[index].type;
+    const NumberType number = NumberType::of(type);
+    const char* bits = number.scalar_size == 1   ? "uchar"
+                       : number.scalar_size == 2 ? "ushort"
+                       : number.scalar_size == 4 ? "uint"
+                                                 : "ulong";
+    std::string lanes;
+    for (std::int64_t lane = 0; lane < number.lanes; ++lane) {
+      lanes += fmt::format("{}as_{}(({}){:#x}{})", lane == 0 ? "" : ", ", number.scalar, bits,
+                           stage.lane_bits(index, lane), number.scalar_size == 8 ? "ul" : "u");
+    }
+    return number.lanes == 1 ? lanes : "(" + type.base + ")(" + lanes + ")";
+  }
+
+  void call(const Stage& stage) {
+    const std::string program = program_prefix(*stage.program);
+    const std::string own = instance_prefix(stage, program);
+    std::string arguments;
+    for (std::size_t index = 0; index < stage.arguments.size(); ++index)
+      (arguments += index == 0 ? "" : ", ") += argument(stage, index);
+    for (const TokenRange& declaration : stage.reading.local_declarations) {
+      for_each_local(stage, declaration, [&](TokenRange type, std::size_t /*name*/, TokenRange rest) {
+        const std::string made = fmt::format("clviz_l{}", locals_++);
+        declarations_ +=
+            "  " + text(stage, type, program, own, {}) + made + ' ' + text(stage, rest, program, own, {}) + ";\n";
+        arguments += (arguments.empty() ? "&" : ", &") + made;
+      });
+    }
+    std::string guard;
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      if (stage.grid.global[axis] == group_.grid.global[axis]) continue;
+      guard += fmt::format("{}get_global_id({}) < {}u", guard.empty() ? "if (" : " && ", axis,
+                           stage.grid.offset[axis] + stage.grid.global[axis]);
+    }
+    body_ += "  " + guard + (guard.empty() ? "" : ") ") + own + stage.name() + '(' + arguments + ");\n";
+  }
+
+  /// Visits the type, the position of the name, and the dimensions of each variable in a declaration.
+  template <class Visit>
+  static void for_each_local(const Stage& stage, TokenRange declaration, Visit visit) {
+    const Unit& unit = *stage.program->unit;
+    Type type;
+    const std::size_t names = unit.read_specifiers(declaration.first, type);
+    for (const TokenRange& part : unit.split_at_commas({names, declaration.last}))
+      visit(TokenRange{declaration.first, names}, part.first, TokenRange{part.first + 1, part.last});
+  }
+
+  /// Writes a program's types and constants the first time.
+  std::string program_prefix(const FusableProgram& program) {
+    const auto [known, is_new] = programs_.try_emplace(&program, fmt::format("clviz_p{}_", programs_.size()));
+    if (!is_new) return known->second;
+    for (const auto& [macro, value] : program.assumed) {
+      source += fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
+                            value.empty() ? "defined(" + macro + ")" : macro + " != " + value, macro);
+    }
+    for (const TokenRange& range : program.unit->others) {
+      const Token& first = (*program.unit)[range.first];
+      if (first.kind != Token::Kind::pragma && !program.is_prototype(range)) {
+        source += text(program, range, known->second, known->second, {}, false) + '\n';
+      } else if (first.text.substr(0, 16) == "OPENCL EXTENSION" &&
+                 first.text.find("disable") == std::string_view::npos) {
+        extensions_ += "#pragma " + std::string(first.text) + '\n';
+      }
+    }
+    return known->second;
+  }
+
+  /// Writes a stage's functions, unless a stage with the same edits has.
+  std::string instance_prefix(const Stage& stage, const std::string& program) {
+    const Edits edits = edits_for(stage);
+    const bool is_smaller = stage.grid.global != group_.grid.global;
+    const auto [known, is_new] = instances_.try_emplace(
+        {stage.kernel, is_smaller ? stage.grid.global : Bounds(), edits.before, edits.instead, edits.after},
+        fmt::format("clviz_s{}_", instances_.size()));
+    const std::string& own = known->second;
+    if (!is_new) return own;
+    const Bounds& size = stage.grid.global;
+    if (is_smaller)
+      source += fmt::format(
+          "static size_t {}get_global_size(uint d) {{ return d == 0 ? {}u : d == 1 ? {}u : d == 2 ? {}u : 1u; }}\n",
+          own, size[0], size[1], size[2]);
+    std::string definitions;
+    for (const Function* function : stage.reading.functions) {
+      const Edits none{edits.before, {}, edits.after, {}, edits.repeats};
+      const Edits& own_edits = function == stage.kernel ? edits : none;
+      const std::string head =
+          "static inline __attribute__((always_inline)) " + head_of(stage, *function, program, own, own_edits);
+      source += head + ";\n";
+      definitions += "#pragma " + contraction_at(*stage.program, function->whole.first) + '\n' + head +
+                     text(stage, function->body, program, own, own_edits) + '\n';
+    }
+    source += definitions;
+    return own;
+  }
+
+  static std::string contraction_at(const FusableProgram& program, std::size_t position) {
+    std::string pragma = "OPENCL FP_CONTRACT DEFAULT";
+    for (const TokenRange& range : program.unit->others) {
+      const Token& first = (*program.unit)[range.first];
+      if (range.first < position && first.kind == Token::Kind::pragma &&
+          first.text.substr(0, 18) == "OPENCL FP_CONTRACT")
+        pragma = first.text;
+    }
+    return pragma;
+  }
+
+  std::string head_of(const Stage& stage, const Function& function, const std::string& program, const std::string& own,
+                      const Edits& edits) const {
+    const Unit& unit = *stage.program->unit;
+    std::string head;
+    for (std::size_t at = function.head.first; at < function.head.last; ++at) {
+      if (unit[at].is("__attribute__")) {
+        at = unit.after(at + 1) - 1;
+      } else if (!is_among(unit[at].text, " kernel __kernel static extern inline __inline __inline__ ")) {
+        head += text(stage, {at, at + 1}, program, own, {});
+      }
+    }
+    std::string list;
+    for (const Parameter& one : function.parameters)
+      (list += list.empty() ? "" : ", ") += text(stage, one.tokens, program, own, {{}, edits.instead, {}, {}});
+    // Only a kernel may declare local memory, so a stage is given pointers to the fused kernel's.
+    for (const TokenRange& declaration :
+         &function == stage.kernel ? stage.reading.local_declarations : std::vector<TokenRange>()) {
+      for_each_local(stage, declaration, [&](TokenRange type, std::size_t at, TokenRange rest) {
+        while (!rest.empty() && !unit[rest.last - 1].is("]")) --rest.last;
+        (list += list.empty() ? "" : ", ") += text(stage, type, program, own, {}) + "(*" +
+                                              text(stage, {at, at + 1}, program, own, {}) + ")" +
+                                              text(stage, rest, program, own, {});
+      });
+    }
+    return head + own + std::string(function.name) + '(' + (list.empty() ? "void" : list) + ") ";
+  }
+
+  Edits edits_for(const Stage& stage) const {
+    const Unit& unit = *stage.program->unit;
+    Edits edits;
+    const auto wrap = [&](TokenRange range, const std::string& opening, const std::string& closing) {
+      edits.before[range.first].insert(0, opening);
+      edits.after[range.last - 1] += closing;
+    };
+    for (std::size_t index = 0; index < stage.arguments.size(); ++index) {
+      const Promotion* promotion =
+          stage.arguments[index].buffer != nullptr ? promotion_of(stage.arguments[index]) : nullptr;
+      const Parameter& own = stage.kernel->parameters[index];
+      for (std::size_t at = own.tokens.first; promotion != nullptr && at < own.tokens.last; ++at) {
+        if (is_among(unit[at].text, " global __global ")) edits.instead[at] = promotion->is_local ? "local" : "private";
+      }
+      for (const auto& [at, use] : stage.reading.indexes) {
+        if (promotion != nullptr && unit[at].is(own.name))
+          wrap(use.index, "(size_t)(", fmt::format(") % {}u", promotion->bytes / use.size));
+      }
+    }
+    for (const TokenRange& declaration : stage.reading.local_declarations) {
+      for (std::size_t at = declaration.first; at < declaration.last; ++at) edits.instead[at] = "";
+      for_each_local(stage, declaration,
+                     [&](TokenRange, std::size_t at, TokenRange) { edits.hoisted[unit[at].text] = at; });
+    }
+    // A product that was rounded on its way to memory must not be contracted with the next stage's addition. Adding a
+    // negative zero that the compiler cannot see changes no value and makes it a sum.
+    const bool may_round_differently = stage.program->has_option("-cl-fast-relaxed-math") ||
+                                       stage.program->has_option("-cl-unsafe-math-optimizations");
+    for (auto store = stage.reading.stores.rbegin();
+         !may_round_differently && &stage != group_.stages.back() && store != stage.reading.stores.rend(); ++store) {
+      const std::string zero = "(" + store->second.scalar + ")as_float(0x80000000u | get_work_dim() >> 2)";
+      if (store->second.multiplies) edits.repeats[store->second.target.last] = store->second.target;
+      wrap(store->second.value, "(", ") + " + zero);
+    }
+    return edits;
+  }
+
+  std::string text(const Stage& stage, TokenRange range, const std::string& program, const std::string& own,
+                   const Edits& edits) const {
+    return text(*stage.program, range, program, own, edits, stage.grid.global != group_.grid.global);
+  }
+
+  static std::string text(const FusableProgram& program, TokenRange range, const std::string& prefix,
+                          const std::string& own, const Edits& edits, bool is_smaller) {
+    const Unit& unit = *program.unit;
+    const auto edit = [](const std::map<std::size_t, std::string>& map, std::size_t at) {
+      return map.count(at) != 0 ? map.at(at) : std::string();
+    };
+    std::string out;
+    for (std::size_t at = range.first; at < range.last; ++at) {
+      const Token& token = unit[at];
+      std::string word(token.text);
+      if (token.kind == Token::Kind::pragma) word = "\n#pragma " + word + '\n';
+      if (token.is_name() && (unit.function(token.text) != nullptr || (is_smaller && token.is("get_global_size")))) {
+        word.insert(0, own);
+      } else if (token.is_name() && program.names.count(token.text) != 0) {
+        word.insert(0, prefix);
+      }
+      if (edits.hoisted.count(token.text) != 0 && at > edits.hoisted.at(token.text) && !unit[at - 1].is(".") &&
+          !unit[at - 1].is("->"))
+        word = "(*" + word + ')';
+      if (edits.repeats.count(at) != 0)
+        word = "= " + text(program, edits.repeats.at(at), prefix, own, edits, is_smaller) + word[0];
+      // Stages may alias where their own launches did not, and a GPU reads `const restrict` memory through a stale
+      // cache.
+      if (token.is_name() && is_among(token.text, " restrict __restrict __restrict__ ")) word.clear();
+      out += edit(edits.before, at) + (edits.instead.count(at) != 0 ? edits.instead.at(at) : word) +
+             edit(edits.after, at) + (token.is(";") ? '\n' : ' ');
+    }
+    return out;
+  }
+
+  using Edited = std::map<std::size_t, std::string>;
+
+  const Group& group_;
+  const std::vector<Promotion>& promotions_;
+  std::map<const FusableProgram*, std::string> programs_;
+  std::map<std::tuple<const Function*, Bounds, Edited, Edited, Edited>, std::string> instances_;
+  std::map<std::pair<cl_mem, Type::Space>, std::string> buffers_;
+  std::string extensions_, signature_, declarations_, body_;
+  std::size_t locals_ = 0;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class Fuser {
+ public:
+  std::vector<FusionNote> notes;
+  /// From a command and argument of the original to those of the result, for each updatable scalar.
+  std::map<std::pair<std::size_t, cl_uint>, std::pair<std::size_t, cl_uint>> updatable;
+  std::vector<cl_mem> promoted;
+
+  Fuser(const Recording& original, const FusionOptions& options, FusionCache& cache)
+      : original_(original), options_(options), cache_(cache), limits_(original.target()) {}
+
+  /// Null on failure.
+  std::shared_ptr<Recording> run(cl_int& error) {
+    const Dag& dag = original_.ordering().dag();
+    bool is_chain = true;
+    for (Vertex vertex = 1; vertex < dag.size(); ++vertex)
+      is_chain = is_chain && !dag.links_to(vertex).empty() && dag.links_to(vertex).end()[-1].from == vertex - 1;
+    result_ = original_.make_sibling(is_chain, place_.queue);
+    is_chain_ = is_chain;
+    new_vertex_.resize(dag.size());
+    for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
+      const Step* step = dag.is_junction(vertex) ? nullptr : original_.steps()[dag.node(vertex)].get();
+      const bool is_launch = step != nullptr && step->launch() != nullptr;
+      items_.push_back({step, is_launch ? &stages_.emplace_back(dag.node(vertex), *step, options_, cache_) : nullptr});
+    }
+    for (Vertex first = 0; first < dag.size() && error_ == CL_SUCCESS;) first = add_from(first, Group::max_stages);
+    note_unpromoted();
+    error = error_ != CL_SUCCESS ? error_ : result_->finalize();
+    return error == CL_SUCCESS ? result_ : nullptr;
+  }
+
+ private:
+  struct Item {
+    const Step* step;  ///< Null for a junction.
+    const Stage* stage;
+
+    bool only_orders() const { return step == nullptr || step->only_orders(); }
+  };
+
+  void note(const Stage& stage, const Doubt& doubt) {
+    notes.push_back({stage.command, stage.command, false, stage.name(), doubt.line, doubt.reason});
+  }
+
+  /// Adds the longest launch that starts at `first` and builds, or else that one command. Returns what comes next.
+  Vertex add_from(Vertex first, std::size_t max_stages) {
+    const Stage* start = items_[first].stage;
+    Group group(options_, limits_);
+    Vertex end = first + 1;
+    Doubt refusal;
+    const Stage* refused = nullptr;
+    for (Vertex at = first; start != nullptr && at < items_.size() && group.stages.size() < max_stages; ++at) {
+      const Stage* stage = items_[at].stage;
+      if (items_[at].only_orders()) continue;
+      if (stage == nullptr || stage->reading.doubt) break;
+      if ((refusal = group.add(*stage))) {
+        refused = stage;
+        break;
+      }
+      end = at + 1;
+    }
+    if (group.stages.size() > 1) {
+      if (const Doubt failure = add_fused(group, first, end)) {
+        if (max_stages == Group::max_stages) note(*start, failure);
+        // Each retry is a build, so one that fails for a reason other than size soon gives up.
+        return add_from(first, ++failures_ <= 12 ? group.stages.size() / 2 : 1);
+      }
+    } else {
+      add_unfused(first);
+      if (start != nullptr && start->reading.doubt) note(*start, start->reading.doubt);
+    }
+    if (refused != nullptr) note(*refused, refusal);
+    return end;
+  }
+
+  /// Sets the place for a command that stands for these vertices.
+  void wait_for_sources(Vertex first, Vertex end) {
+    waits_.clear();
+    for (Vertex vertex = first; vertex < end && !is_chain_; ++vertex) {
+      for (const Link& link : original_.ordering().dag().links_to(vertex)) {
+        if (link.from < first) waits_.push_back(new_vertex_[link.from]);
+      }
+    }
+    place_.waits = {waits_.data(), waits_.size()};
+  }
+
+  void add_unfused(Vertex vertex) {
+    wait_for_sources(vertex, vertex + 1);
+    if (items_[vertex].step == nullptr && is_chain_) return;
+    // A barrier's effect on later commands is in their wait lists now.
+    const bool is_marker = items_[vertex].only_orders() && !is_chain_;
+    error_ = is_marker ? result_->add(Marker{}, place_, new_vertex_[vertex])
+                       : result_->add_copy(*items_[vertex].step, place_, new_vertex_[vertex]);
+  }
+
+  /// A buffer can be promoted only if no command outside the launch uses it.
+  bool is_used_outside(const MemoryInfo& memory, Vertex first, Vertex end) const {
+    bool is_used = false;
+    const auto look = [&](const MemoryInfo& other) { is_used = is_used || &other.root() == &memory.root(); };
+    for (Vertex vertex = 0; vertex < items_.size(); ++vertex) {
+      if ((vertex >= first && vertex < end) || items_[vertex].step == nullptr) continue;
+      const StepInfo& info = *items_[vertex].step->info();
+      Described(stored_words(info.description())).for_each_field([&](const Field& field) {
+        if (field.kind == FieldKind::object) look(field.object());
+      });
+      if (info.launch() == nullptr) continue;
+      DescribedLaunch(stored_words(info.launch())).for_each_argument([&](const DescribedArgument& argument) {
+        if (argument.kind == ArgumentKind::object) look(argument.object());
+      });
+    }
+    return is_used;
+  }
+
+  std::vector<Promotion> plan_promotions(const Group& group, Vertex first, Vertex end) {
+    std::vector<Promotion> planned;
+    for (const auto* list : {&options_.promote_private, &options_.promote_local}) {
+      for (const cl::Buffer& buffer : *list) {
+        const MemoryInfo* memory = the<MemoryTable>().info_of(buffer());
+        const auto is_same = [&](const Promotion& other) { return other.buffer == buffer(); };
+        if (memory == nullptr || std::any_of(planned.begin(), planned.end(), is_same) ||
+            is_used_outside(*memory, first, end))
+          continue;
+        Promotion promotion{buffer(), list == &options_.promote_local, {}};
+        const Doubt doubt = Promoter::plan(group, promotion);
+        doubt ? static_cast<void>(unpromoted_[buffer()] = doubt) : planned.push_back(promotion);
+      }
+    }
+    return planned;
+  }
+
+  void note_unpromoted() {
+    for (const auto* list : {&options_.promote_private, &options_.promote_local}) {
+      for (std::size_t at = 0; at < list->size(); ++at) {
+        cl_mem buffer = (*list)[at]();
+        if (std::find(promoted.begin(), promoted.end(), buffer) != promoted.end()) continue;
+        const Doubt doubt =
+            unpromoted_.count(buffer) != 0 ? unpromoted_[buffer] : Doubt{0, "not all its uses are in one fused launch"};
+        notes.push_back({0, 0, false, "", doubt.line,
+                         fmt::format("promote_{}[{}] is still stored: {}",
+                                     list == &options_.promote_local ? "local" : "private", at, doubt.reason)});
+      }
+    }
+  }
+
+  Doubt add_fused(const Group& group, Vertex first, Vertex end) {
+    const std::vector<Promotion> promotions = plan_promotions(group, first, end);
+    const Generator generated(group, promotions);
+    const FusionCache::Built built = cache_.build(generated.source, group.stages[0]->program->options);
+    if (built.program == nullptr) return {0, "the fused kernel did not build: " + built.failure};
+    cl_int error = CL_SUCCESS;
+    FrozenKernel kernel;
+    kernel.original = cl::Kernel(clCreateKernel(built.program.get(), generated.name.c_str(), &error));
+    if (error != CL_SUCCESS) return {0, "the fused kernel could not be created"};
+    kernel.info = describe_kernel(kernel.original());
+    kernel.arguments = Arguments(generated.parameters.size());
+    for (std::size_t at = 0; at < generated.parameters.size(); ++at) {
+      const auto& [stage, index] = generated.parameters[at];
+      const Arguments::Slot& slot = stage->values()[index];
+      kernel.arguments.set(at, slot.size(),
+                           slot.kind() == ArgumentKind::bytes ? stage->values().value(index) : nullptr);
+    }
+    const auto sizes = [](const Bounds& bounds) {
+      return std::array<size_t, 3>{static_cast<size_t>(bounds[0]), static_cast<size_t>(bounds[1]),
+                                   static_cast<size_t>(bounds[2])};
+    };
+    const auto offset = sizes(group.grid.offset), global = sizes(group.grid.global), local = sizes(group.grid.local);
+    kernel.has_local = local[0] != 0;
+    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != Bounds() ? offset.data() : nullptr,
+                         global.data(), kernel.has_local ? local.data() : nullptr};
+    const Provenance& source = group.stages[0]->step->source();
+    std::unique_ptr<const Step> step;
+    if (result_->make_own_kernel(kernel) != CL_SUCCESS ||
+        result_->make_step(launch, kernel, {source.site, source.scope, place_.queue}, place_.call, step) !=
+            CL_SUCCESS) {
+      return {0, "the fused kernel is beyond the device's limits: " + last_error()};
+    }
+
+    wait_for_sources(first, end);
+    std::fill(new_vertex_.begin() + first, new_vertex_.begin() + end, result_->add_step(std::move(step), place_));
+    for (cl_uint at = 0; at < generated.parameters.size(); ++at) {
+      const auto& [stage, index] = generated.parameters[at];
+      if (stage->arguments[index].as == Stage::Passed::updatable)
+        updatable[{stage->command, static_cast<cl_uint>(index)}] = {result_->steps().size() - 1, at};
+    }
+    for (const Promotion& promotion : promotions) promoted.push_back(promotion.buffer);
+    const auto barriers = std::count(group.follows_barrier.begin(), group.follows_barrier.end(), true);
+    notes.push_back({group.stages.front()->command, group.stages.back()->command, true, generated.name, 0,
+                     fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers,
+                                 promotions.size())});
+    return {};
+  }
+
+  const Recording& original_;
+  const FusionOptions& options_;
+  FusionCache& cache_;
+  Limits limits_;
+  std::deque<Stage> stages_;
+  std::vector<Item> items_;  ///< By vertex of the original.
+  std::vector<Vertex> new_vertex_, waits_;
+  std::shared_ptr<Recording> result_;
+  Recording::Place place_{"clviz::fuse", {}};
+  bool is_chain_ = true;
+  std::map<cl_mem, Doubt> unpromoted_;
+  std::size_t failures_ = 0;
+  cl_int error_ = CL_SUCCESS;
+};
+
+/// An update may undo what was proved, by making two buffers one or by changing a size, so the buffer is fused again.
+/// Nothing is built again unless the source changes.
+class Fusion final : public Derivation {
+ public:
+  std::shared_ptr<Recording> original;  ///< A copy.
+  FusionOptions options;
+  std::shared_ptr<FusionCache> cache;
+  std::vector<FusionNote> notes;
+  std::vector<cl_mem> promoted;
+
+  /// `commands` is finalized and nobody else has it. Null on failure.
+  static std::shared_ptr<Recording> make(std::shared_ptr<Recording> commands, FusionOptions options,
+                                         std::shared_ptr<FusionCache> cache, cl_int& error) {
+    const auto fusion = std::make_shared<Fusion>();
+    fusion->cache = std::move(cache);
+    auto fused = fusion->fuse(std::move(commands), std::move(options), error);
+    if (fused != nullptr) fused->derivation = fusion;
+    return fused;
+  }
+
+  cl_int update(Recording& derived, const char* call, const std::function<void(Update&)>& change) override {
+    Update in_place(*original, call);
+    change(in_place);
+    const auto target = in_place.only_argument() ? updatable_.find(*in_place.only_argument()) : updatable_.end();
+    if (target != updatable_.end()) {
+      if (const cl_int error = in_place.apply()) return error;
+      const Arguments& values = original->steps()[target->first.first]->kernel().arguments;
+      Update passed_on(derived, call);
+      passed_on.set_argument(target->second.first, target->second.second, values[target->first.second].size(),
+                             values.value(target->first.second));
+      return passed_on.apply();
+    }
+    cl_int error = CL_SUCCESS;
+    const std::shared_ptr<Recording> changed = original->clone(error);
+    if (error != CL_SUCCESS) return error;
+    Update on_copy(*changed, call);
+    change(on_copy);
+    if ((error = on_copy.apply()) != CL_SUCCESS) return error;
+    const auto fused = fuse(changed, rebound(options, on_copy.rebound()), error);
+    if (fused != nullptr) derived.take_commands(*fused);
+    return error;
+  }
+
+  /// Promises about a buffer pass to its replacement.
+  static FusionOptions rebound(FusionOptions options, const std::vector<std::pair<cl_mem, cl_mem>>& pairs) {
+    for (auto* list : {&options.promote_private, &options.promote_local}) {
+      for (cl::Buffer& buffer : *list) {
+        const auto pair =
+            std::find_if(pairs.begin(), pairs.end(), [&](const auto& one) { return one.first == buffer(); });
+        if (pair != pairs.end()) buffer = cl::Buffer(pair->second, true);
+      }
+    }
+    return options;
+  }
+
+ private:
+  std::shared_ptr<Recording> fuse(std::shared_ptr<Recording> commands, FusionOptions wanted, cl_int& error) {
+    const std::lock_guard<std::mutex> lock(cache->mutex);
+    Fuser fuser(*commands, wanted, *cache);
+    auto fused = fuser.run(error);
+    if (fused == nullptr) return nullptr;
+    notes = std::move(fuser.notes);
+    promoted = std::move(fuser.promoted);
+    updatable_ = std::move(fuser.updatable);
+    original = std::move(commands);
+    options = std::move(wanted);
+    return fused;
+  }
+
+  std::map<std::pair<std::size_t, cl_uint>, std::pair<std::size_t, cl_uint>> updatable_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+// Runs a buffer on copies of its memory, leaving the real thing alone.
+
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class Trial {
+ public:
+  /// The buffers that the commands use, each that owns storage before those made from it. Fails for other memory.
+  static Fault list_buffers(const Recording& commands, std::vector<cl_mem>& buffers) {
+    Lister lister{{}, buffers};
+    for (const auto& step : commands.steps()) {
+      Storable command = step->command();
+      const Op op = op_of(command);
+      lister.is_all_buffers = lister.is_all_buffers && !is_host_transfer(op) && op != Op::svm_copy &&
+                              op != Op::svm_fill && op != Op::usm_copy && op != Op::usm_fill;
+      std::visit([&](auto& one) { one.operands(lister); }, command);
+      const Arguments& arguments = step->kernel().arguments;
+      for (std::size_t index = 0; index < arguments.size(); ++index) {
+        const MemoryEntry* entry = arguments[index].may_be_handle()
+                                       ? the<MemoryTable>().find(from_word<void>(arguments[index].bits))
+                                       : nullptr;
+        if (entry != nullptr && entry->info->type != MemoryInfo::sampler)
+          lister.object(from_word<_cl_mem>(arguments[index].bits));
+        lister.is_all_buffers = lister.is_all_buffers && !arguments[index].is_pointer() && arguments.exec_infos.empty();
+      }
+    }
+    return unless(lister.is_all_buffers, CL_INVALID_OPERATION,
+                  "only buffers can be copied for a trial; leave out images, shared memory and host transfers.");
+  }
+
+  Trial(const Target& target, const std::vector<cl_mem>& buffers) {
+    queue_.reset(driver().clCreateCommandQueue(target.context, target.device, 0, &error_), [](cl_command_queue queue) {
+      if (queue != nullptr) driver().clReleaseCommandQueue(queue);
+    });
+    for (std::size_t at = 0; at < buffers.size() && error_ == CL_SUCCESS; ++at) add_copy(target, buffers[at]);
+  }
+
+  cl_int error() const { return error_; }
+
+  /// From each buffer to its copy.
+  std::vector<std::pair<cl_mem, cl_mem>> pairs() const {
+    std::vector<std::pair<cl_mem, cl_mem>> all;
+    for (const auto& [buffer, copy] : copies_) all.emplace_back(buffer, copy.get());
+    return all;
+  }
+
+  void run(const Recording& commands) {
+    const std::shared_ptr<Recording> copy = error_ == CL_SUCCESS ? commands.clone(error_) : nullptr;
+    if (copy == nullptr) return;
+    Update update(*copy, "clviz::check_fusion");
+    update.rebind(pairs(), false);
+    if ((error_ = update.apply()) == CL_SUCCESS) error_ = copy->submit({queue_.get()});
+    if (error_ == CL_SUCCESS) error_ = driver().clFinish(queue_.get());
+  }
+
+  std::vector<unsigned char> contents(cl_mem buffer) {
+    std::vector<unsigned char> bytes(the<MemoryTable>().info_of(buffer)->size);
+    if (error_ == CL_SUCCESS)
+      error_ = ReadBuffer{copies_.at(buffer).get(), 0, bytes.size(), bytes.data()}.enqueue(
+          {queue_.get(), 0, nullptr, nullptr, CL_TRUE});
+    return bytes;
+  }
+
+ private:
+  struct Lister : ObjectVisitor {
+    std::vector<cl_mem>& buffers;
+    bool is_all_buffers = true;
+
+    void object(cl_mem memory) {
+      is_all_buffers = is_all_buffers && the<MemoryTable>().info_of(memory)->type == CL_MEM_OBJECT_BUFFER;
+      if (auto* parent = info<cl_mem>(clGetMemObjectInfo, memory, CL_MEM_ASSOCIATED_MEMOBJECT)) object(parent);
+      if (std::find(buffers.begin(), buffers.end(), memory) == buffers.end()) buffers.push_back(memory);
+    }
+  };
+
+  void add_copy(const Target& target, cl_mem buffer) {
+    const MemoryInfo& memory = *the<MemoryTable>().info_of(buffer);
+    const cl_buffer_region region{memory.offset, memory.size};
+    auto* parent = info<cl_mem>(clGetMemObjectInfo, buffer, CL_MEM_ASSOCIATED_MEMOBJECT);
+    cl_mem copy =
+        parent != nullptr
+            ? driver().clCreateSubBuffer(copies_.at(parent).get(), 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &error_)
+            : driver().clCreateBuffer(target.context, CL_MEM_READ_WRITE, memory.size, nullptr, &error_);
+    if (error_ != CL_SUCCESS) return;
+    copies_[buffer].reset(copy, clReleaseMemObject);
+    if (parent == nullptr) error_ = CopyBuffer{buffer, copy, 0, 0, memory.size}.enqueue(Call{queue_.get()});
+  }
+
+  cl_int error_ = CL_SUCCESS;
+  std::shared_ptr<_cl_command_queue> queue_;
+  std::map<cl_mem, std::shared_ptr<_cl_mem>> copies_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+
+namespace detail {
+
+/// Null unless `fuse` made the buffer. The buffer's lock is held.
+inline Fusion* fusion_of(const Recording& recording) { return static_cast<Fusion*>(recording.derivation.get()); }
+
+inline std::shared_ptr<FusionCache> fusion_cache_of(cl_command_queue queue, const Target& target) {
+  QueueState& state = *the<QueueTable>().find(queue);
+  const auto made = std::make_shared<FusionCache>(target);
+  const std::lock_guard<SpinLock> guard(state.lock);
+  if (state.fusion_cache == nullptr) state.fusion_cache = made;
+  return std::static_pointer_cast<FusionCache>(state.fusion_cache);
+}
+
+}  // namespace detail
+
+/// A new buffer with the same effect and fewer launches. What cannot be fused is kept as it is, and `explain_fusion`
+/// says why. Updates to the result use the command numbers of the original. On failure there is no buffer.
+inline CommandBuffer fuse(const CommandBuffer& buffer, const FusionOptions& options = {}, cl_int* error = nullptr) {
+  cl_int code = CL_SUCCESS;
+  std::shared_ptr<detail::Recording> fused;
+  if (const auto& recording = buffer.recording()) {
+    const std::lock_guard<std::recursive_mutex> lock(recording->mutex);
+    const detail::Fusion* earlier = fusion_of(*recording);
+    if (recording->state() == detail::khr::State::executable)
+      fused = (earlier != nullptr ? earlier->original : recording)->clone(code);
+  }
+  if (fused != nullptr) {
+    fused = detail::Fusion::make(fused, options, std::make_shared<detail::FusionCache>(fused->target()), code);
+  } else if (code == CL_SUCCESS) {
+    code = detail::fail(CL_INVALID_OPERATION, "clviz::fuse",
+                        "pass a finalized buffer whose kernels have all their arguments.");
+  }
+  if (error != nullptr) *error = code;
+  detail::raise(code);
+  return CommandBuffer(fused);
+}
+
+/// What was fused, and why each other kernel starts a launch of its own. Empty unless `fuse` made the buffer.
+inline std::vector<FusionNote> fusion_notes(const CommandBuffer& fused) {
+  if (!fused) return {};
+  const std::lock_guard<std::recursive_mutex> lock(fused.recording()->mutex);
+  const detail::Fusion* fusion = fusion_of(*fused.recording());
+  return fusion != nullptr ? fusion->notes : std::vector<FusionNote>();
+}
+
+/// The same as text, a line for each note. A reason that repeats is given once, with a count.
+inline std::string explain_fusion(const CommandBuffer& fused) {
+  std::vector<std::pair<std::string, std::size_t>> lines;
+  std::map<std::string, std::size_t> seen;
+  for (const FusionNote& note : fusion_notes(fused)) {
+    const std::string line = note.line != 0 ? fmt::format(", line {}", note.line) : "";
+    const std::string what = note.kernel + line + (note.kernel.empty() && line.empty() ? "" : ": ") + note.reason;
+    const auto [known, is_new] = seen.try_emplace(what, lines.size());
+    const std::string where = note.is_fused         ? fmt::format("Fused commands {} to {} as ", note.first, note.last)
+                              : note.kernel.empty() ? ""
+                                                    : fmt::format("Not fused at command {}, ", note.first);
+    if (is_new) lines.emplace_back(where + what, 0);
+    ++lines[known->second].second;
+  }
+  std::string text;
+  for (const auto& [line, count] : lines)
+    text += detail::plain_text(line) + (count > 1 ? fmt::format(" ({} times)", count) : "") + ".\n";
+  return text;
+}
+
+struct FusionCheck {
+  bool is_same = false;
+  std::string difference;  ///< The first buffer and byte that differ, or why nothing could be compared.
+
+  explicit operator bool() const { return is_same; }
+};
+
+/// Runs the fused and the original commands on copies of their buffers, as those are now, and compares every byte but
+/// those of promoted buffers. Finish the work that writes them first. The buffers themselves do not change.
+inline FusionCheck check_fusion(const CommandBuffer& fused) {
+  using namespace detail;
+  const auto failure = [](cl_int code, const char* cause) {
+    detail::raise(cause != nullptr ? fail(code, "clviz::check_fusion", cause)
+                                   : fail_in_driver(code, "clviz::check_fusion"));
+    return FusionCheck{false, last_error()};
+  };
+  if (!fused || fused.recording()->derivation == nullptr)
+    return failure(CL_INVALID_OPERATION, "pass a buffer that fuse made.");
+  const std::lock_guard<std::recursive_mutex> lock(fused.recording()->mutex);
+  const Fusion& fusion = *fusion_of(*fused.recording());
+  std::vector<cl_mem> buffers;
+  if (const Fault fault = Trial::list_buffers(*fusion.original, buffers)) return failure(fault.code, fault.text);
+  Trial expected(fusion.original->target(), buffers), actual(fusion.original->target(), buffers);
+  expected.run(*fusion.original);
+  actual.run(*fused.recording());
+  const Snapshot names = fusion.original->snapshot();
+  for (cl_mem buffer : buffers) {
+    const MemoryInfo& memory = *the<MemoryTable>().info_of(buffer);
+    if (memory.parent != nullptr) continue;
+    std::vector<unsigned char> wanted = expected.contents(buffer);
+    const std::vector<unsigned char> found = actual.contents(buffer);
+    if (const cl_int error = expected.error() != CL_SUCCESS ? expected.error() : actual.error())
+      return failure(error, nullptr);
+    for (cl_mem promoted : fusion.promoted) {
+      const MemoryInfo& part = *the<MemoryTable>().info_of(promoted);
+      if (&part.root() == &memory) std::memcpy(&wanted[part.offset], &found[part.offset], part.size);
+    }
+    const auto at = std::mismatch(wanted.begin(), wanted.end(), found.begin()).first;
+    if (at != wanted.end())
+      return {false, fmt::format("{} differs at byte {}", names.data().object_names.at(&memory), at - wanted.begin())};
+  }
+  return {true, {}};
+}
+
+/// Collects what is enqueued on the queue from now on. A call that needs the commands to have run, such as a blocking
+/// read, a wait or another queue's command that lists one of their events, cancels the fusion first.
+/// Without interception, `wrappers_only` promises that nothing goes around the wrappers meanwhile.
+inline cl_int start_fusion(const cl::CommandQueue& queue, const FusionOptions& options = {},
+                           bool wrappers_only = false) {
+  using namespace detail;
+  CommandBufferOptions collecting;
+  collecting.backend = Backend::emulated;
+  collecting.host_transfers = true;
+  collecting.wrappers_only = wrappers_only;
+  return detail::raise(QueueCapture::begin(queue(), collecting, [options](const std::shared_ptr<Recording>& collected) {
+    cl_int error = CL_SUCCESS;
+    const auto fused =
+        Fusion::make(collected, options, fusion_cache_of(collected->queue(), collected->target()), error);
+    return fused != nullptr ? fused : collected;
+  }));
+}
+
+/// Fuses and enqueues what was collected. The queue keeps the kernels it builds. After a cancellation it does nothing.
+inline cl_int complete_fusion(const cl::CommandQueue& queue) {
+  return detail::raise(detail::QueueCapture::end_live(queue(), true));
+}
+
+/// Enqueues what was collected as it is.
+inline cl_int cancel_fusion(const cl::CommandQueue& queue) {
+  return detail::raise(detail::QueueCapture::end_live(queue(), false));
+}
+
+CLVIZ_END_NAMESPACE
 // The intercepted enqueue calls and host waits.
 
 #ifdef CLVIZ_INTERCEPTS
@@ -12879,8 +15819,7 @@ CLVIZ_HOOK void* clSVMAlloc(cl_context context, cl_bitfield flags, size_t size, 
 
 CLVIZ_HOOK void clSVMFree(cl_context context, void* start) {
   using namespace clviz::detail;
-  the<SvmAllocations>().remove(start);
-  driver().clSVMFree(context, start);
+  the<SvmAllocations>().free(context, start);
 }
 
 CLVIZ_HOOK cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id* devices, const char* options,
@@ -13106,6 +16045,8 @@ CLVIZ_END_NAMESPACE
 
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13154,6 +16095,8 @@ class Advisor {
     find_needless_waits();
     find_serialised_work();
     find_repeats();
+    findings.erase(std::remove_if(findings.begin(), findings.end(), [](const Finding& one) { return one.count == 0; }),
+                   findings.end());
     const auto value = [](const Finding& one) {
       return std::tuple(one.kind != Finding::Kind::not_worth_fusing, one.at_stake,
                         one.count * std::max<Index>(one.kind == Finding::Kind::worth_fusing ? one.other : 1, 1));
@@ -13204,7 +16147,8 @@ class Advisor {
       if (dependency.from == no_index || dependency.from == previous_[dependency.to])
         needs_previous_[dependency.to] = true;
       if (dependency.from == no_index) unknown_before_ = std::max(unknown_before_, to.waits_before);
-      if (dependency.from == no_index || wait_of(dependency.from) >= to.waits_before ||
+      // If nothing orders the two yet, the wait may be what orders the first before some later command.
+      if (dependency.from == no_index || wait_of(dependency.from) == no_index ||
           orders_memory_[wait_of(dependency.from)])
         return;
       const NodeData& from = data_.nodes[dependency.from].data();
@@ -13224,6 +16168,7 @@ class Advisor {
       concerns = concerns || field.kind == FieldKind::host || field.kind == FieldKind::shared;
     });
     if (node.launch == nullptr) return concerns;
+    concerns = concerns || node.launched().reaches_further();
     node.launched().for_each_argument([&](const DescribedArgument& argument) {
       concerns = concerns || argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm ||
                  argument.kind == ArgumentKind::unset ||
@@ -13244,31 +16189,46 @@ class Advisor {
       if (const std::size_t queue = data_.nodes[node].queue(); queue != Node::none)
         last_wait[queue] = std::max(last_wait[queue], wait);
     }
-    for (Index wait = unknown_before_; wait < data_.waits.size(); ++wait) {
+    // A line is named only if no call from it was needed.
+    std::set<Word> needed;
+    bool may_cover_a_poll = false;
+    for (Index wait = 0; wait < data_.waits.size(); ++wait) {
       const Described call = data_.waits[wait].described();
       const Index node = newest[wait];
       // The last wait for a queue is what lets the program end.
       const bool is_last =
           node != no_index && (data_.nodes[node].queue() == Node::none || last_wait[data_.nodes[node].queue()] == wait);
-      if (orders_memory_[wait] || is_last || (node == no_index && data_.threads > 1)) continue;
-      if (call.op() == Op::finish || call.op() == Op::wait_for_events) {
+      const bool is_needed = orders_memory_[wait] || is_last || wait < unknown_before_ || may_cover_a_poll ||
+                             (node == no_index && data_.threads > 1);
+      const Word place = mix(mix(static_cast<Word>(call.op()), to_word(call.site().file)),
+                             mix(call.site().line, call.site().file != nullptr ? 0 : to_word(call.scope())));
+      if (call.op() == Op::poll || call.op() == Op::callback) {
+        // It only happened to see first what some later wait is there for.
+        may_cover_a_poll = is_needed || host_commands[wait] != 0;
+      } else if (!is_needed && !is_host_transfer(call.op()) && host_commands[wait] == 0) {
         const Measured times = timing_.elapsed ? data_.wait_times[wait] : Measured();
-        const Word place = mix(mix(static_cast<Word>(call.op()), to_word(call.site().file)),
-                               mix(call.site().line, to_word(call.scope())));
-        if (host_commands[wait] == 0)
-          add(Finding::Kind::needless_wait, place, wait, 0, Duration(times.host_end - times.host_start));
-      } else if (node != no_index && is_host_transfer(op_of(node)) && call.op() == op_of(node) &&
-                 host_commands[wait] == 1) {
-        const bool is_write =
-            op_of(node) == Op::write_buffer || op_of(node) == Op::write_rect || op_of(node) == Op::write_image;
-        const bool reads_again = node + 1 < data_.nodes.size() && op_of(node + 1) == op_of(node) &&
-                                 previous_[node + 1] == node && data_.queues[data_.nodes[node].queue()].in_order &&
-                                 own_wait(data_, data_.nodes[node + 1]) != no_index && !needs_previous_[node + 1];
-        if (is_write || reads_again)
-          add(is_write ? Finding::Kind::blocking_write : Finding::Kind::blocking_read, kinds_.of(node), node, 0,
-              host_time(node));
+        add(Finding::Kind::needless_wait, place, wait, 0, Duration(times.host_end - times.host_start));
+      } else if (!is_needed && node != no_index && call.op() == op_of(node) && host_commands[wait] == 1 &&
+                 need_not_block(node)) {
+        add(reads_to_host(call.op()) ? Finding::Kind::blocking_read : Finding::Kind::blocking_write, place, node, 0,
+            host_time(node));
+      } else {
+        needed.insert(place);
       }
     }
+    for (const auto& [key, index] : by_place_) {
+      if (needed.count(key.second) != 0) findings[index].count = 0;
+    }
+  }
+
+  static bool reads_to_host(Op op) { return op == Op::read_buffer || op == Op::read_rect || op == Op::read_image; }
+
+  /// A write, or a read that is followed at once by another that blocks.
+  bool need_not_block(Index node) const {
+    if (!reads_to_host(op_of(node))) return is_host_transfer(op_of(node));
+    return node + 1 < data_.nodes.size() && op_of(node + 1) == op_of(node) && previous_[node + 1] == node &&
+           data_.queues[data_.nodes[node].queue()].in_order && own_wait(data_, data_.nodes[node + 1]) != no_index &&
+           !needs_previous_[node + 1];
   }
 
   /// Whether a command does work, on memory that is all known.
@@ -13283,7 +16243,7 @@ class Advisor {
       is_known = is_known && argument.kind != ArgumentKind::unset && argument.kind != ArgumentKind::svm &&
                  argument.kind != ArgumentKind::usm;
     });
-    return has_memory && is_known;
+    return has_memory && is_known && !node.launched().reaches_further();
   }
 
   void find_serialised_work() {
@@ -13446,7 +16406,8 @@ class ReportWriter {
     if (!races.empty() && std::any_of(data_.nodes.begin(), data_.nodes.end(), is_user_event))
       print_item("When the host completes a user event is not counted as an order.");
     if (races.empty())
-      print_item(races.gaps.empty() ? "No races." : "None among what was seen, which is not everything:");
+      print_item(races.gaps.empty() ? "No races. Only the queues of this graph were checked."
+                                    : "None among what was seen, which is not everything:");
     for (const std::string& gap : races.gaps) print_item(gap, "  - ");
   }
 
@@ -13508,7 +16469,7 @@ class ReportWriter {
       case Finding::Kind::needless_wait:
         return fmt::format(
             "Needless wait{}: {} brings the host no data and orders no use of memory. Remove it unless it paces the "
-            "host.{}",
+            "host or serves a queue that is not recorded.{}",
             times, wait_place(data_.waits[finding.subject]), cost);
       case Finding::Kind::blocking_write:
         return fmt::format(
@@ -13522,7 +16483,8 @@ class ReportWriter {
             times, command(finding.subject), cost);
       case Finding::Kind::serialised:
         return fmt::format(
-            "Independent work{}: {} waits for {} only because their queue is in order. A second queue would let them "
+            "Independent work{}: {} waits for {} only because their queue is in order. A second queue, with events for "
+            "what each still needs, would let them "
             "overlap{}.",
             times, command(finding.other), command(finding.subject), stake.empty() ? "" : ", saving up to " + stake);
       case Finding::Kind::worth_fusing:

@@ -178,15 +178,19 @@ TEST_CASE_METHOD(ReplayRig, "a capture never succeeds with work missing") {
   const clviz::Kernel add = make_kernel("add", b, 1);
   clviz::CaptureCache<> cache(options);
   CHECK(result(queue, queue.capture([&] { cache.enqueue(queue, 0, [&] { run(queue, add); }); }, options)) == all(1));
-  CHECK_FALSE(queue.capture([&] {
-    run(queue, add);
-    queue.enqueueCommandBuffer(make_commands(queue));
-  }, options));
-  CHECK_FALSE(queue.capture([&] {
-    const Events forked{run(queue, add)};
-    step(side).wait();
-    side.enqueueMarkerWithWaitList(&forked);
-  }, options));
+  CHECK_FALSE(queue.capture(
+      [&] {
+        run(queue, add);
+        queue.enqueueCommandBuffer(make_commands(queue));
+      },
+      options));
+  CHECK_FALSE(queue.capture(
+      [&] {
+        const Events forked{run(queue, add)};
+        step(side).wait();
+        side.enqueueMarkerWithWaitList(&forked);
+      },
+      options));
   CHECK(has(clviz::last_error(), "replays would lack them"));
 }
 

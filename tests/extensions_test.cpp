@@ -12,8 +12,8 @@ struct ProvidedRig : ReplayRig {
   clviz::Queue queue = make_queue();
 
   // Null pointers are passed as `nullptr`, so the types are not exactly the function's.
- template <class Result = cl_int, class... Parameters>
- __attribute__((no_sanitize("undefined"))) Result call(const char* name, Parameters... parameters) const {
+  template <class Result = cl_int, class... Parameters>
+  __attribute__((no_sanitize("undefined"))) Result call(const char* name, Parameters... parameters) const {
     void* function = clGetExtensionFunctionAddressForPlatform(platform, name);
     REQUIRE(function != nullptr);
     return reinterpret_cast<Result (*)(Parameters...)>(function)(parameters...);

@@ -33,7 +33,9 @@ TEST_CASE_METHOD(FusionRig, "products are rounded between stages as they are in 
   commands.commandBarrierWithWaitList();
   commands.commandCopyBuffer(y, x, 0, 0, 4 * size);
   for (const char* statement : {"a[i] = a[i] * b[i]", "a[i] += -1.1f", "a[i] *= b[i]", "a[i] = a[i] - 0.3f"}) {
-    launch(std::string("kernel void k(global float* a, global float* b) { size_t i = get_global_id(0); ") + statement + "; }", size, cl::NullRange, x, y);
+    launch(std::string("kernel void k(global float* a, global float* b) { size_t i = get_global_id(0); ") + statement +
+               "; }",
+           size, cl::NullRange, x, y);
   }
   CHECK(fuse() == 4);
 }
@@ -71,7 +73,8 @@ TEST_CASE_METHOD(FusionRig, "options that change arithmetic are not mixed, and b
   CHECK(has(explanation(), "not built from source (2 times)"));
 }
 
-TEST_CASE_METHOD(FusionRig, "ranges of different sizes fuse under a guard, unless a kernel depends on its groups", "[fusion]") {
+TEST_CASE_METHOD(FusionRig, "ranges of different sizes fuse under a guard, unless a kernel depends on its groups",
+                 "[fusion]") {
   const bool knows_groups = GENERATE(false, true);
   stage(std::string("a[i] = get_global_size(0)") + (knows_groups ? " + get_group_id(0);" : ";"), x, y, 9, 3);
   stage("b[i] = a[i] + get_global_size(0);", x, y, 512);
@@ -86,24 +89,28 @@ TEST_CASE_METHOD(FusionRig, "an empty buffer fuses to nothing, and an unfinished
 
 TEST_CASE_METHOD(FusionRig, "a launch stays within the device's parameter limit", "[fusion]") {
   const std::size_t limit = device.getInfo<CL_DEVICE_MAX_PARAMETER_SIZE>() / sizeof(cl_ulong);
-  for (std::size_t made = 0; made < std::min<std::size_t>(limit, 512) + 2; ++made) record(commands, make_kernel("add", make_buffer(), 1));
+  for (std::size_t made = 0; made < std::min<std::size_t>(limit, 512) + 2; ++made)
+    record(commands, make_kernel("add", make_buffer(), 1));
   CHECK(fuse() == 2);
 }
 
-TEST_CASE_METHOD(FusionRig, "fused commands keep their order among others on an out-of-order queue", "[fusion][out-of-order]") {
+TEST_CASE_METHOD(FusionRig, "fused commands keep their order among others on an out-of-order queue",
+                 "[fusion][out-of-order]") {
   queue = make_queue(out_of_order);
   commands = make_commands(queue);
   cl_uint filled = 0;
   commands.commandFillBuffer(b, 1, 0, bytes, nullptr, &filled);
   record(commands, make_kernel("add", y, 1));
-  const std::vector<cl_uint> done{record(commands, make_kernel("add", b, 2), {record(commands, make_kernel("times", b, 3), {filled})})};
+  const std::vector<cl_uint> done{
+      record(commands, make_kernel("add", b, 2), {record(commands, make_kernel("times", b, 3), {filled})})};
   commands.commandCopyBuffer(b, x, 0, 0, bytes, &done);
   CHECK(fuse() == 3);
   CHECK(edges(fused.snapshot()) == "0e1 1e2");
   CHECK(result(queue, fused) == all(5));
 }
 
-TEST_CASE_METHOD(FusionRig, "a fused buffer takes updates by the original's numbers, and proves them again", "[fusion]") {
+TEST_CASE_METHOD(FusionRig, "a fused buffer takes updates by the original's numbers, and proves them again",
+                 "[fusion]") {
   record(commands, make_kernel("add", b, 1));
   record(commands, make_kernel("times", b, 2));
   stage("b[i] = a[15 - i];", x, y, elements);
@@ -121,25 +128,33 @@ TEST_CASE_METHOD(FusionRig, "a fused buffer takes updates by the original's numb
   CHECK(result(queue, commands) == all(2442));
 }
 
-TEST_CASE_METHOD(FusionRig, "stages that share within a work-group fuse on a promise, with local memory too", "[fusion]") {
+TEST_CASE_METHOD(FusionRig, "stages that share within a work-group fuse on a promise, with local memory too",
+                 "[fusion]") {
   stage("if (i >= n) return; a[i] = i * i;", x, y, size, 8);
-  stage("local int tile[2][4], one; const int l = get_local_id(0); tile[l / 4][l % 4] = a[i ^ 1]; if (l == 0) one = 1;"
-        "barrier(CLK_LOCAL_MEM_FENCE); b[i] = tile[1 - l / 4][0] + one;", x, y, size, 8);
-  launch("kernel void k(global int* b, local int* t) { t[get_local_id(0)] = b[get_global_id(0)]; b[get_global_id(0)] += t[get_local_id(0)]; }", size, 8, y, cl::Local(32));
+  stage(
+      "local int tile[2][4], one; const int l = get_local_id(0); tile[l / 4][l % 4] = a[i ^ 1]; if (l == 0) one = 1;"
+      "barrier(CLK_LOCAL_MEM_FENCE); b[i] = tile[1 - l / 4][0] + one;",
+      x, y, size, 8);
+  launch(
+      "kernel void k(global int* b, local int* t) { t[get_local_id(0)] = b[get_global_id(0)]; b[get_global_id(0)] += "
+      "t[get_local_id(0)]; }",
+      size, 8, y, cl::Local(32));
   CHECK(fuse() == 2);
   promises.within_groups = true;
   CHECK(fuse() == 1);
   CHECK(has(explanation(), "3 kernels, 1 barriers"));
 }
 
-TEST_CASE_METHOD(FusionRig, "no_barriers fuses what cannot be proved, and the check catches a broken promise", "[fusion][racy]") {
+TEST_CASE_METHOD(FusionRig, "no_barriers fuses what cannot be proved, and the check catches a broken promise",
+                 "[fusion][racy]") {
   const bool keeps_promise = GENERATE(true, false);
   stage("a[i * i % 1021] = i;", x, y, 8, 1);
   stage(keeps_promise ? "b[i] = a[i * i % 1021];" : "b[i] = a[(7 - i) * (7 - i)];", x, y, 8, 1);
   promises.no_barriers = true;
   CHECK(fuse(keeps_promise) == 1);
   // Work-items that run in step may keep even this promise.
-  if (device.getInfo<CL_DEVICE_TYPE>() == CL_DEVICE_TYPE_CPU) CHECK(has(clviz::check_fusion(fused).difference, "differs at byte") != keeps_promise);
+  if (device.getInfo<CL_DEVICE_TYPE>() == CL_DEVICE_TYPE_CPU)
+    CHECK(has(clviz::check_fusion(fused).difference, "differs at byte") != keeps_promise);
 }
 
 TEST_CASE_METHOD(FusionRig, "promoted buffers are never stored", "[fusion]") {

@@ -115,7 +115,8 @@ TEST_CASE_METHOD(MockRig, "the report never tells a program to drop a wait that 
   const int kind = GENERATE(range(0, 3));
   for (int round = 0; round < 6; ++round) {
     clviz::Event event = run(queue, make_kernel("add", b, 1));
-    if (kind == 1 || (kind == 0 && round % 3 == 1)) queue.enqueueReadBuffer(b, CL_FALSE, 0, bytes, host.data(), nullptr, &event);
+    if (kind == 1 || (kind == 0 && round % 3 == 1))
+      queue.enqueueReadBuffer(b, CL_FALSE, 0, bytes, host.data(), nullptr, &event);
     if (kind == 1) event.getInfo<CL_EVENT_COMMAND_EXECUTION_STATUS>();
     if (kind == 2) {
       queue.enqueueCopyBufferRect(b, a, {0, 0, 0}, {4, 0, 0}, {8, 4, 1}, 0, 0, 16, 0);

@@ -17,19 +17,22 @@ kernel void bias(global const REAL* in, global REAL* out, REAL amount, int n) {
   const int i = get_global_id(0);
   if (i >= n) return;
   out[i] = apply(in[i], amount);
-})", R"(
+})",
+                                                    R"(
 typedef float REAL;
 REAL apply(REAL x, REAL mean, REAL scale) { return (x - mean) * scale; }
 kernel void batch_norm(global const REAL* in, global REAL* out, REAL mean, REAL scale, int n) {
   const int i = get_global_id(0);
   if (i < n) out[i] = apply(in[i], mean, scale);
-})", R"(
+})",
+                                                    R"(
 // GELU with a rational sigmoid.
 float apply(float x) { return x * (0.5f + 0.5f * x / (1.0f + fabs(x))); }
 kernel void gelu(global const float* restrict in, global float* restrict out) {
   const size_t i = get_global_id(0);
   out[i] = apply(in[i]);
-})", R"(
+})",
+                                                    R"(
 #define AT get_global_id(0)
 kernel void residual_add(global const float* in, global float* out, global const float* skip) { out[AT] = in[AT] + skip[AT]; }
 )"};
@@ -46,7 +49,8 @@ class Pipeline {
     input = cl::Buffer(context, CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, bytes, values_.data());
     output = cl::Buffer(context, CL_MEM_READ_WRITE, bytes);
     while (intermediates.size() < 2) intermediates.emplace_back(context, CL_MEM_READ_WRITE, bytes);
-    for (const char* name : {"bias", "batch_norm", "gelu", "residual_add"}) kernels_.emplace_back(example::build(context, sources[kernels_.size()]), name);
+    for (const char* name : {"bias", "batch_norm", "gelu", "residual_add"})
+      kernels_.emplace_back(example::build(context, sources[kernels_.size()]), name);
   }
 
   void enqueue(const cl::CommandQueue& queue) {
@@ -70,7 +74,8 @@ class Pipeline {
     for (std::size_t at = 0; at < found.size(); ++at) {
       float x = values_[at];
       for (std::size_t stage = 0; stage < stages_; ++stage) {
-        const std::array<float, 4> next{x + 0.25F, (x - 0.5F) * 0.3F, x * (0.5F + 0.5F * x / (1 + std::abs(x))), x + values_[at]};
+        const std::array<float, 4> next{x + 0.25F, (x - 0.5F) * 0.3F, x * (0.5F + 0.5F * x / (1 + std::abs(x))),
+                                        x + values_[at]};
         x = next[stage % 4];
       }
       if (!(std::abs(found[at] - x) < 1e-4F)) return false;

@@ -25,12 +25,12 @@ class CaptureCache {
     const std::shared_ptr<ForQueue> own = for_queue(queue);
     const std::lock_guard<std::recursive_mutex> lock(own->mutex);
     auto known = own->buffers.find(key);
- if (known == own->buffers.end() && queue.is_capturing()) {
- // The work becomes part of that capture.
- const cl_int error = events.size() != 0 ? queue.enqueueBarrierWithWaitList(events, nullptr, site) : CL_SUCCESS;
- if (error == CL_SUCCESS) std::forward<Work>(work)();
- return error == CL_SUCCESS && event != nullptr ? queue.enqueueMarkerWithWaitList({}, event, site) : error;
-}
+    if (known == own->buffers.end() && queue.is_capturing()) {
+      // The work becomes part of that capture.
+      const cl_int error = events.size() != 0 ? queue.enqueueBarrierWithWaitList(events, nullptr, site) : CL_SUCCESS;
+      if (error == CL_SUCCESS) std::forward<Work>(work)();
+      return error == CL_SUCCESS && event != nullptr ? queue.enqueueMarkerWithWaitList({}, event, site) : error;
+    }
     if (known == own->buffers.end()) {
       cl_int error = CL_SUCCESS;
       CommandBuffer captured = queue.capture(std::forward<Work>(work), options_, &error);

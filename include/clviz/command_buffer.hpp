@@ -236,11 +236,11 @@ class CommandBuffer {
   }
   std::string print_dot(const DotOptions& options = {}) const { return clviz::print_dot(snapshot(), options); }
 
- /// For clviz's own use.
- const std::shared_ptr<detail::Recording>& recording() const { return recording_; }
+  /// For clviz's own use.
+  const std::shared_ptr<detail::Recording>& recording() const { return recording_; }
 
  private:
- friend class Queue;
+  friend class Queue;
 
   static detail::Span<const cl_command_queue> handles(const cl::vector<cl::CommandQueue>& queues) {
     return {queues.empty() ? nullptr : reinterpret_cast<const cl_command_queue*>(queues.data()), queues.size()};
@@ -275,7 +275,7 @@ class CommandBuffer {
   cl_int update(const char* call, Change change) {
     return locked(call, [&](detail::Recording& recording) {
       if (recording.derivation != nullptr) return recording.derivation->update(recording, call, change);
- detail::Update changes(recording, call);
+      detail::Update changes(recording, call);
       change(changes);
       return changes.apply();
     });

@@ -36,12 +36,14 @@ inline CommandBuffer fuse(const CommandBuffer& buffer, const FusionOptions& opti
   if (const auto& recording = buffer.recording()) {
     const std::lock_guard<std::recursive_mutex> lock(recording->mutex);
     const detail::Fusion* earlier = fusion_of(*recording);
-    if (recording->state() == detail::khr::State::executable) fused = (earlier != nullptr ? earlier->original : recording)->clone(code);
+    if (recording->state() == detail::khr::State::executable)
+      fused = (earlier != nullptr ? earlier->original : recording)->clone(code);
   }
   if (fused != nullptr) {
     fused = detail::Fusion::make(fused, options, std::make_shared<detail::FusionCache>(fused->target()), code);
   } else if (code == CL_SUCCESS) {
-    code = detail::fail(CL_INVALID_OPERATION, "clviz::fuse", "pass a finalized buffer whose kernels have all their arguments.");
+    code = detail::fail(CL_INVALID_OPERATION, "clviz::fuse",
+                        "pass a finalized buffer whose kernels have all their arguments.");
   }
   if (error != nullptr) *error = code;
   detail::raise(code);
@@ -64,12 +66,15 @@ inline std::string explain_fusion(const CommandBuffer& fused) {
     const std::string line = note.line != 0 ? fmt::format(", line {}", note.line) : "";
     const std::string what = note.kernel + line + (note.kernel.empty() && line.empty() ? "" : ": ") + note.reason;
     const auto [known, is_new] = seen.try_emplace(what, lines.size());
-    const std::string where = note.is_fused ? fmt::format("Fused commands {} to {} as ", note.first, note.last) : note.kernel.empty() ? "" : fmt::format("Not fused at command {}, ", note.first);
+    const std::string where = note.is_fused         ? fmt::format("Fused commands {} to {} as ", note.first, note.last)
+                              : note.kernel.empty() ? ""
+                                                    : fmt::format("Not fused at command {}, ", note.first);
     if (is_new) lines.emplace_back(where + what, 0);
     ++lines[known->second].second;
   }
   std::string text;
-  for (const auto& [line, count] : lines) text += detail::plain_text(line) + (count > 1 ? fmt::format(" ({} times)", count) : "") + ".\n";
+  for (const auto& [line, count] : lines)
+    text += detail::plain_text(line) + (count > 1 ? fmt::format(" ({} times)", count) : "") + ".\n";
   return text;
 }
 
@@ -85,10 +90,12 @@ struct FusionCheck {
 inline FusionCheck check_fusion(const CommandBuffer& fused) {
   using namespace detail;
   const auto failure = [](cl_int code, const char* cause) {
-    detail::raise(cause != nullptr ? fail(code, "clviz::check_fusion", cause) : fail_in_driver(code, "clviz::check_fusion"));
+    detail::raise(cause != nullptr ? fail(code, "clviz::check_fusion", cause)
+                                   : fail_in_driver(code, "clviz::check_fusion"));
     return FusionCheck{false, last_error()};
   };
-  if (!fused || fused.recording()->derivation == nullptr) return failure(CL_INVALID_OPERATION, "pass a buffer that fuse made.");
+  if (!fused || fused.recording()->derivation == nullptr)
+    return failure(CL_INVALID_OPERATION, "pass a buffer that fuse made.");
   const std::lock_guard<std::recursive_mutex> lock(fused.recording()->mutex);
   const Fusion& fusion = *fusion_of(*fused.recording());
   std::vector<cl_mem> buffers;
@@ -102,13 +109,15 @@ inline FusionCheck check_fusion(const CommandBuffer& fused) {
     if (memory.parent != nullptr) continue;
     std::vector<unsigned char> wanted = expected.contents(buffer);
     const std::vector<unsigned char> found = actual.contents(buffer);
-    if (const cl_int error = expected.error() != CL_SUCCESS ? expected.error() : actual.error()) return failure(error, nullptr);
+    if (const cl_int error = expected.error() != CL_SUCCESS ? expected.error() : actual.error())
+      return failure(error, nullptr);
     for (cl_mem promoted : fusion.promoted) {
       const MemoryInfo& part = *the<MemoryTable>().info_of(promoted);
       if (&part.root() == &memory) std::memcpy(&wanted[part.offset], &found[part.offset], part.size);
     }
     const auto at = std::mismatch(wanted.begin(), wanted.end(), found.begin()).first;
-    if (at != wanted.end()) return {false, fmt::format("{} differs at byte {}", names.data().object_names.at(&memory), at - wanted.begin())};
+    if (at != wanted.end())
+      return {false, fmt::format("{} differs at byte {}", names.data().object_names.at(&memory), at - wanted.begin())};
   }
   return {true, {}};
 }
@@ -116,7 +125,8 @@ inline FusionCheck check_fusion(const CommandBuffer& fused) {
 /// Collects what is enqueued on the queue from now on. A call that needs the commands to have run, such as a blocking
 /// read, a wait or another queue's command that lists one of their events, cancels the fusion first.
 /// Without interception, `wrappers_only` promises that nothing goes around the wrappers meanwhile.
-inline cl_int start_fusion(const cl::CommandQueue& queue, const FusionOptions& options = {}, bool wrappers_only = false) {
+inline cl_int start_fusion(const cl::CommandQueue& queue, const FusionOptions& options = {},
+                           bool wrappers_only = false) {
   using namespace detail;
   CommandBufferOptions collecting;
   collecting.backend = Backend::emulated;
@@ -124,15 +134,20 @@ inline cl_int start_fusion(const cl::CommandQueue& queue, const FusionOptions& o
   collecting.wrappers_only = wrappers_only;
   return detail::raise(QueueCapture::begin(queue(), collecting, [options](const std::shared_ptr<Recording>& collected) {
     cl_int error = CL_SUCCESS;
-    const auto fused = Fusion::make(collected, options, fusion_cache_of(collected->queue(), collected->target()), error);
+    const auto fused =
+        Fusion::make(collected, options, fusion_cache_of(collected->queue(), collected->target()), error);
     return fused != nullptr ? fused : collected;
   }));
 }
 
 /// Fuses and enqueues what was collected. The queue keeps the kernels it builds. After a cancellation it does nothing.
-inline cl_int complete_fusion(const cl::CommandQueue& queue) { return detail::raise(detail::QueueCapture::end_live(queue(), true)); }
+inline cl_int complete_fusion(const cl::CommandQueue& queue) {
+  return detail::raise(detail::QueueCapture::end_live(queue(), true));
+}
 
 /// Enqueues what was collected as it is.
-inline cl_int cancel_fusion(const cl::CommandQueue& queue) { return detail::raise(detail::QueueCapture::end_live(queue(), false)); }
+inline cl_int cancel_fusion(const cl::CommandQueue& queue) {
+  return detail::raise(detail::QueueCapture::end_live(queue(), false));
+}
 
 CLVIZ_END_NAMESPACE

@@ -303,11 +303,11 @@ class Queue : public cl::CommandQueue {
   }
 
   bool is_capturing() const {
- const detail::QueueState* state = detail::the<detail::QueueTable>().find(object_);
- return state != nullptr && state->capturing;
-}
+    const detail::QueueState* state = detail::the<detail::QueueTable>().find(object_);
+    return state != nullptr && state->capturing;
+  }
 
- CommandBuffer end_capture(cl_int* error = nullptr) const {
+  CommandBuffer end_capture(cl_int* error = nullptr) const {
     cl_int code = CL_SUCCESS;
     CommandBuffer buffer(detail::QueueCapture::end(object_, code));
     if (error != nullptr) *error = code;

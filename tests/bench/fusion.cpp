@@ -10,7 +10,8 @@ namespace {
 
 using Work = std::function<void()>;
 
-void print_row(const std::string& title, const clviz::Queue& queue, const Work& direct, const clviz::FusionOptions& options = {}) {
+void print_row(const std::string& title, const clviz::Queue& queue, const Work& direct,
+               const clviz::FusionOptions& options = {}) {
   const clviz::CommandBuffer commands = queue.capture(direct);
   clviz::CommandBuffer fused;
   const Work replay = [&] { queue.enqueueCommandBuffer(fused); };
@@ -21,15 +22,20 @@ void print_row(const std::string& title, const clviz::Queue& queue, const Work& 
     before.push_back(time(direct));
     after.push_back(time(replay));
   }
-  fmt::print("| {} | {} | {:.1f} | {:.1f} | {:.1f}x | {:.0f} ms |{}\n", title, fused.size(), bench::median(before) / 1000, bench::median(after) / 1000,
-             bench::median(before) / bench::median(after), building / 1e6, clviz::check_fusion(fused) ? "" : " DIFFERENT");
+  fmt::print("| {} | {} | {:.1f} | {:.1f} | {:.1f}x | {:.0f} ms |{}\n", title, fused.size(),
+             bench::median(before) / 1000, bench::median(after) / 1000, bench::median(before) / bench::median(after),
+             building / 1e6, clviz::check_fusion(fused) ? "" : " DIFFERENT");
 }
 
 /// `b = b * m + k`, with other scalars in each stage.
 void print_chain(const clviz::Queue& queue, std::size_t stages, std::size_t elements) {
   const auto context = queue.getInfo<CL_QUEUE_CONTEXT>();
   const cl::Buffer buffer(context, CL_MEM_READ_WRITE, elements * sizeof(float));
-  clviz::Kernel kernel(example::build(context, "kernel void scale(global float* b, float m, float k) { size_t i = get_global_id(0); b[i] = b[i] * m + k; }"), "scale");
+  clviz::Kernel kernel(
+      example::build(
+          context,
+          "kernel void scale(global float* b, float m, float k) { size_t i = get_global_id(0); b[i] = b[i] * m + k; }"),
+      "scale");
   queue.enqueueFillBuffer(buffer, 1.0F, 0, elements * sizeof(float));
   print_row(fmt::format("chain, {} x {}", stages, elements), queue, [&] {
     for (std::size_t stage = 0; stage < stages; ++stage) {
@@ -43,7 +49,9 @@ void print_pipeline(const clviz::Queue& queue, std::size_t count, std::size_t el
   pipeline::Pipeline stages(queue.getInfo<CL_QUEUE_CONTEXT>(), elements, count);
   clviz::FusionOptions options;
   if (promotes) options.promote_private = stages.intermediates;
-  print_row(fmt::format("pipeline, {} x {}{}", count, elements, promotes ? ", private" : ""), queue, [&] { stages.enqueue(queue); }, options);
+  print_row(
+      fmt::format("pipeline, {} x {}{}", count, elements, promotes ? ", private" : ""), queue,
+      [&] { stages.enqueue(queue); }, options);
 }
 
 }  // namespace
@@ -54,7 +62,10 @@ int main(int count, char** words) {
   const clviz::Graph graph;
   graph.pause();
   const clviz::Queue queue(graph, cl::Context(device));
-  fmt::print("{}, microseconds to complete:\n\n| Work | Launches | Direct | Fused | Gain | Fusing and first run |\n|---|---|---|---|---|---|\n", device.getInfo<CL_DEVICE_NAME>());
+  fmt::print(
+      "{}, microseconds to complete:\n\n| Work | Launches | Direct | Fused | Gain | Fusing and first run "
+      "|\n|---|---|---|---|---|---|\n",
+      device.getInfo<CL_DEVICE_NAME>());
   for (const std::size_t stages : {10U, 374U}) print_chain(queue, stages, 4096);
   for (const std::size_t stages : {2U, 10U, 374U}) print_pipeline(queue, stages, 4096, false);
   print_pipeline(queue, 3, 100003, false);

@@ -266,6 +266,7 @@ void add_queue_calls(cl_icd_dispatch& table) {
   table.clEnqueueReadBuffer = enqueue<CL_COMMAND_READ_BUFFER>;
   table.clEnqueueWriteBuffer = enqueue<CL_COMMAND_WRITE_BUFFER>;
   table.clEnqueueCopyBuffer = enqueue<CL_COMMAND_COPY_BUFFER>;
+  table.clEnqueueCopyBufferRect = enqueue<CL_COMMAND_COPY_BUFFER_RECT>;
   table.clEnqueueFillBuffer = enqueue<CL_COMMAND_FILL_BUFFER>;
   table.clEnqueueMarkerWithWaitList = enqueue<CL_COMMAND_MARKER>;
   table.clEnqueueBarrierWithWaitList = enqueue<CL_COMMAND_BARRIER>;

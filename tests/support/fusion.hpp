@@ -18,7 +18,6 @@ struct FusionRig : ReplayRig {
   cl::Buffer &x = buffers[0], &y = buffers[1], &z = buffers[2];
   std::string build_options;
 
-  
   cl::Buffer numbered(cl_int seed) const {
     Ints values(16 * size);
     for (std::size_t at = 0; at < values.size(); ++at) values[at] = static_cast<cl_int>(at * 7 % 31) + seed;
@@ -27,7 +26,8 @@ struct FusionRig : ReplayRig {
 
   /// Every source calls its kernel `k`.
   template <class... Arguments>
-  void launch(const std::string& text, const cl::NDRange& global, const cl::NDRange& local, const Arguments&... arguments) {
+  void launch(const std::string& text, const cl::NDRange& global, const cl::NDRange& local,
+              const Arguments&... arguments) {
     cl::Program& built = programs_[build_options + text];
     if (built() == nullptr) built = example::build(context, text, build_options);
     clviz::Kernel kernel(built, "k");
@@ -36,8 +36,10 @@ struct FusionRig : ReplayRig {
   }
 
   /// A kernel over `a` and `b`, with `i` for the global id.
-  void stage(const std::string& body, const cl::Buffer& a, const cl::Buffer& other, const cl::NDRange& global = size, const cl::NDRange& local = cl::NullRange) {
-    launch("kernel void k(global int* a, global int* b, int n) {\nconst int i = get_global_id(0);\n" + body + "}", global, local, a, other, cl_int{50});
+  void stage(const std::string& body, const cl::Buffer& a, const cl::Buffer& other, const cl::NDRange& global = size,
+             const cl::NDRange& local = cl::NullRange) {
+    launch("kernel void k(global int* a, global int* b, int n) {\nconst int i = get_global_id(0);\n" + body + "}",
+           global, local, a, other, cl_int{50});
   }
 
   /// Returns the number of launches.

@@ -57,8 +57,9 @@ class Advisor {
     find_needless_waits();
     find_serialised_work();
     find_repeats();
- findings.erase(std::remove_if(findings.begin(), findings.end(), [](const Finding& one) { return one.count == 0; }), findings.end());
- const auto value = [](const Finding& one) {
+    findings.erase(std::remove_if(findings.begin(), findings.end(), [](const Finding& one) { return one.count == 0; }),
+                   findings.end());
+    const auto value = [](const Finding& one) {
       return std::tuple(one.kind != Finding::Kind::not_worth_fusing, one.at_stake,
                         one.count * std::max<Index>(one.kind == Finding::Kind::worth_fusing ? one.other : 1, 1));
     };
@@ -109,7 +110,9 @@ class Advisor {
         needs_previous_[dependency.to] = true;
       if (dependency.from == no_index) unknown_before_ = std::max(unknown_before_, to.waits_before);
       // If nothing orders the two yet, the wait may be what orders the first before some later command.
- if (dependency.from == no_index || wait_of(dependency.from) == no_index || orders_memory_[wait_of(dependency.from)]) return;
+      if (dependency.from == no_index || wait_of(dependency.from) == no_index ||
+          orders_memory_[wait_of(dependency.from)])
+        return;
       const NodeData& from = data_.nodes[dependency.from].data();
       if (from.queue == to.queue && data_.queues[to.queue].in_order) return;
       if (!reach) reach.emplace(on_device);
@@ -127,7 +130,7 @@ class Advisor {
       concerns = concerns || field.kind == FieldKind::host || field.kind == FieldKind::shared;
     });
     if (node.launch == nullptr) return concerns;
- concerns = concerns || node.launched().reaches_further();
+    concerns = concerns || node.launched().reaches_further();
     node.launched().for_each_argument([&](const DescribedArgument& argument) {
       concerns = concerns || argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm ||
                  argument.kind == ArgumentKind::unset ||
@@ -155,17 +158,22 @@ class Advisor {
       const Described call = data_.waits[wait].described();
       const Index node = newest[wait];
       // The last wait for a queue is what lets the program end.
-      const bool is_last = node != no_index && (data_.nodes[node].queue() == Node::none || last_wait[data_.nodes[node].queue()] == wait);
-      const bool is_needed = orders_memory_[wait] || is_last || wait < unknown_before_ || may_cover_a_poll || (node == no_index && data_.threads > 1);
-      const Word place = mix(mix(static_cast<Word>(call.op()), to_word(call.site().file)), mix(call.site().line, call.site().file != nullptr ? 0 : to_word(call.scope())));
+      const bool is_last =
+          node != no_index && (data_.nodes[node].queue() == Node::none || last_wait[data_.nodes[node].queue()] == wait);
+      const bool is_needed = orders_memory_[wait] || is_last || wait < unknown_before_ || may_cover_a_poll ||
+                             (node == no_index && data_.threads > 1);
+      const Word place = mix(mix(static_cast<Word>(call.op()), to_word(call.site().file)),
+                             mix(call.site().line, call.site().file != nullptr ? 0 : to_word(call.scope())));
       if (call.op() == Op::poll || call.op() == Op::callback) {
         // It only happened to see first what some later wait is there for.
         may_cover_a_poll = is_needed || host_commands[wait] != 0;
       } else if (!is_needed && !is_host_transfer(call.op()) && host_commands[wait] == 0) {
         const Measured times = timing_.elapsed ? data_.wait_times[wait] : Measured();
         add(Finding::Kind::needless_wait, place, wait, 0, Duration(times.host_end - times.host_start));
-      } else if (!is_needed && node != no_index && call.op() == op_of(node) && host_commands[wait] == 1 && need_not_block(node)) {
-        add(reads_to_host(call.op()) ? Finding::Kind::blocking_read : Finding::Kind::blocking_write, place, node, 0, host_time(node));
+      } else if (!is_needed && node != no_index && call.op() == op_of(node) && host_commands[wait] == 1 &&
+                 need_not_block(node)) {
+        add(reads_to_host(call.op()) ? Finding::Kind::blocking_read : Finding::Kind::blocking_write, place, node, 0,
+            host_time(node));
       } else {
         needed.insert(place);
       }
@@ -181,10 +189,11 @@ class Advisor {
   bool need_not_block(Index node) const {
     if (!reads_to_host(op_of(node))) return is_host_transfer(op_of(node));
     return node + 1 < data_.nodes.size() && op_of(node + 1) == op_of(node) && previous_[node + 1] == node &&
-           data_.queues[data_.nodes[node].queue()].in_order && own_wait(data_, data_.nodes[node + 1]) != no_index && !needs_previous_[node + 1];
+           data_.queues[data_.nodes[node].queue()].in_order && own_wait(data_, data_.nodes[node + 1]) != no_index &&
+           !needs_previous_[node + 1];
   }
 
-/// Whether a command does work, on memory that is all known.
+  /// Whether a command does work, on memory that is all known.
   bool is_known_work(Index index) const {
     const NodeData& node = data_.nodes[index].data();
     if (node.replay != nullptr || is_map(op_of(index))) return false;

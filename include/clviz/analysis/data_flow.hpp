@@ -39,7 +39,7 @@ class DataFlow {
     Word end;
     Index writer = no_index;
     std::vector<Index> readers = {};
- std::vector<Index> patchers = {};  ///< Later writers of rectangles, which leave some of its bytes alone.
+    std::vector<Index> patchers = {};  ///< Later writers of rectangles, which leave some of its bytes alone.
   };
   using Runs = std::map<Word, Run>;
 
@@ -75,17 +75,17 @@ class DataFlow {
     const auto last = split(runs, high);
     const auto first = split(runs, low);
     if (writes(memory.access) && memory.extent.is_dense()) {
- for (auto run = first; run != last; ++run) {
+      for (auto run = first; run != last; ++run) {
         if (run->second.writer != no_index) depend(run->second.writer, reads(memory.access));
         for (const Index patcher : run->second.patchers) depend(patcher, reads(memory.access));
- for (const Index reader : run->second.readers) depend(reader, false);
+        for (const Index reader : run->second.readers) depend(reader, false);
       }
       const auto whole = first != last && first->first == low ? first : runs.emplace_hint(first, low, Run{high});
       runs.erase(std::next(whole), last);
       whole->second.end = high;
       whole->second.writer = node;
       whole->second.readers.clear();
- whole->second.patchers.clear();
+      whole->second.patchers.clear();
       return;
     }
     Word covered = low;
@@ -95,14 +95,15 @@ class DataFlow {
       if (run == last || run->first > covered)
         run = runs.emplace_hint(run, covered, Run{run == last ? high : run->first});
       Run& part = run->second;
- if (part.writer != no_index) depend(part.writer, reads(memory.access));
- for (const Index patcher : part.patchers) depend(patcher, reads(memory.access));
- if (!writes(memory.access)) {
- add_reader(data, part.readers, node);
- continue;
-}
- for (const Index reader : part.readers) depend(reader, false);
- if (part.patchers.size() <= max_listed) part.patchers.push_back(part.patchers.size() < max_listed ? node : no_index);
+      if (part.writer != no_index) depend(part.writer, reads(memory.access));
+      for (const Index patcher : part.patchers) depend(patcher, reads(memory.access));
+      if (!writes(memory.access)) {
+        add_reader(data, part.readers, node);
+        continue;
+      }
+      for (const Index reader : part.readers) depend(reader, false);
+      if (part.patchers.size() <= max_listed)
+        part.patchers.push_back(part.patchers.size() < max_listed ? node : no_index);
     }
   }
 };

@@ -79,7 +79,7 @@ class Footprints {
 
   void add_arguments(const DescribedLaunch& launch) {
     const std::vector<Access>& uses = uses_.of(launch.kernel());
- met_unknown_ = met_unknown_ || launch.reaches_further();
+    met_unknown_ = met_unknown_ || launch.reaches_further();
     launch.for_each_argument([&](const DescribedArgument& argument) {
       Access access = uses[argument.index];
       if (argument.kind == ArgumentKind::unset) met_unknown_ = true;

@@ -31,21 +31,23 @@ class KernelUses {
 
   std::vector<Access> work_out(const KernelInfo& kernel) {
     const bool is_declared = kernel.declared.size() == kernel.argument_count;
- std::vector<Access> uses = is_declared ? kernel.declared : std::vector<Access>(kernel.argument_count, Access::read_write);
-if (kernel.program == nullptr) return uses;
+    std::vector<Access> uses =
+        is_declared ? kernel.declared : std::vector<Access>(kernel.argument_count, Access::read_write);
+    if (kernel.program == nullptr) return uses;
     std::unique_ptr<Unit>& unit = units_[kernel.program.get()];
     if (unit == nullptr)
       unit = std::make_unique<Unit>(kernel.program->source, kernel.program->options, known_without_device);
     const Function* function = unit->text.doubt ? nullptr : unit->function(kernel.name);
     if (function == nullptr || function->parameters.size() != uses.size()) return uses;
     const Reading reading = Reader::read(*unit, *function, std::nullopt, {});
- for (std::size_t index = 0; index < uses.size(); ++index) {
- const Type& type = function->parameters[index].type;
- if (!is_declared) uses[index] = declared(type);
- if (type.pointers == 0 || reading.doubt || unit->text.guess) continue;
- uses[index] = static_cast<Access>(static_cast<unsigned>(uses[index]) & static_cast<unsigned>(reading.access(index)));
-}
-return uses;
+    for (std::size_t index = 0; index < uses.size(); ++index) {
+      const Type& type = function->parameters[index].type;
+      if (!is_declared) uses[index] = declared(type);
+      if (type.pointers == 0 || reading.doubt || unit->text.guess) continue;
+      uses[index] =
+          static_cast<Access>(static_cast<unsigned>(uses[index]) & static_cast<unsigned>(reading.access(index)));
+    }
+    return uses;
   }
 
   std::unordered_map<const ProgramText*, std::unique_ptr<Unit>> units_;

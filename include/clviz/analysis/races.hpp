@@ -53,7 +53,8 @@ class RaceFinder {
     for (std::size_t at = 0; at < races.size(); ++at) finish(races[at], memories_[at]);
     std::stable_sort(races.begin(), races.end(), [](const Race& a, const Race& b) { return a.certain && !b.certain; });
     if (footprints.met_unknown())
-      races.gaps.emplace_back("Some kernels can reach memory that is not known: through arguments that were not seen, or shared memory.");
+      races.gaps.emplace_back(
+          "Some kernels can reach memory that is not known: through arguments that were not seen, or shared memory.");
     if (history.gave_up() || is_full_)
       races.gaps.emplace_back("There are too many unordered pairs to check them all; counts are lower bounds.");
   }

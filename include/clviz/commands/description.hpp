@@ -250,7 +250,7 @@ CLVIZ_ALWAYS_INLINE void describe_launch(LaunchWords& words, const KernelInfo& k
     if (index % 8 == 7) values[count + index / 8] = std::exchange(heads, 0);
   }
   // The last word never has eight heads.
- values[count + count / 8] = heads | Word{!arguments.exec_infos.empty()} << 63U;
+  values[count + count / 8] = heads | Word{!arguments.exec_infos.empty()} << 63U;
   for (std::size_t index = 0; arguments.any_extra() && index < count; ++index) {
     const std::size_t size = arguments[index].extra_words();
     std::copy_n(arguments.extra(index), size, words.extend(size));
@@ -275,10 +275,10 @@ class DescribedLaunch {
   const KernelInfo& kernel() const { return *from_word<const KernelInfo>(words_[0]); }
 
   /// Whether it has exec info, which lets it reach shared memory that is not among its arguments.
- bool reaches_further() const { return words_[1 + kernel().argument_count + kernel().argument_count / 8] >> 63U != 0; }
+  bool reaches_further() const { return words_[1 + kernel().argument_count + kernel().argument_count / 8] >> 63U != 0; }
 
- template <class Visit>
- void for_each_argument(Visit visit) const {
+  template <class Visit>
+  void for_each_argument(Visit visit) const {
     const std::size_t count = kernel().argument_count;
     const Word* values = words_ + 1;
     const Word* wide = values + count + count / 8 + 1;

@@ -26,9 +26,9 @@ struct PointerCopy {
   }
   template <class Visit>
   void operands(Visit& visit) {
- visit.shared(source);
- visit.shared(target);
-}
+    visit.shared(source);
+    visit.shared(target);
+  }
 };
 using SvmCopy = PointerCopy<Op::svm_copy>;
 using UsmCopy = PointerCopy<Op::usm_copy>;
@@ -51,7 +51,7 @@ struct PointerFill {
   template <class Visit>
   void operands(Visit& visit) {
     visit.shared(target);
- visit.bytes(pattern, pattern_size);
+    visit.bytes(pattern, pattern_size);
   }
 };
 using SvmFill = PointerFill<Op::svm_fill>;

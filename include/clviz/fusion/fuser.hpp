@@ -27,7 +27,8 @@ class Fuser {
   std::shared_ptr<Recording> run(cl_int& error) {
     const Dag& dag = original_.ordering().dag();
     bool is_chain = true;
-    for (Vertex vertex = 1; vertex < dag.size(); ++vertex) is_chain = is_chain && !dag.links_to(vertex).empty() && dag.links_to(vertex).end()[-1].from == vertex - 1;
+    for (Vertex vertex = 1; vertex < dag.size(); ++vertex)
+      is_chain = is_chain && !dag.links_to(vertex).empty() && dag.links_to(vertex).end()[-1].from == vertex - 1;
     result_ = original_.make_sibling(is_chain, place_.queue);
     is_chain_ = is_chain;
     new_vertex_.resize(dag.size());
@@ -50,7 +51,9 @@ class Fuser {
     bool only_orders() const { return step == nullptr || step->only_orders(); }
   };
 
-  void note(const Stage& stage, const Doubt& doubt) { notes.push_back({stage.command, stage.command, false, stage.name(), doubt.line, doubt.reason}); }
+  void note(const Stage& stage, const Doubt& doubt) {
+    notes.push_back({stage.command, stage.command, false, stage.name(), doubt.line, doubt.reason});
+  }
 
   /// Adds the longest launch that starts at `first` and builds, or else that one command. Returns what comes next.
   Vertex add_from(Vertex first, std::size_t max_stages) {
@@ -99,7 +102,8 @@ class Fuser {
     if (items_[vertex].step == nullptr && is_chain_) return;
     // A barrier's effect on later commands is in their wait lists now.
     const bool is_marker = items_[vertex].only_orders() && !is_chain_;
-    error_ = is_marker ? result_->add(Marker{}, place_, new_vertex_[vertex]) : result_->add_copy(*items_[vertex].step, place_, new_vertex_[vertex]);
+    error_ = is_marker ? result_->add(Marker{}, place_, new_vertex_[vertex])
+                       : result_->add_copy(*items_[vertex].step, place_, new_vertex_[vertex]);
   }
 
   /// A buffer can be promoted only if no command outside the launch uses it.
@@ -126,7 +130,9 @@ class Fuser {
       for (const cl::Buffer& buffer : *list) {
         const MemoryInfo* memory = the<MemoryTable>().info_of(buffer());
         const auto is_same = [&](const Promotion& other) { return other.buffer == buffer(); };
-        if (memory == nullptr || std::any_of(planned.begin(), planned.end(), is_same) || is_used_outside(*memory, first, end)) continue;
+        if (memory == nullptr || std::any_of(planned.begin(), planned.end(), is_same) ||
+            is_used_outside(*memory, first, end))
+          continue;
         Promotion promotion{buffer(), list == &options_.promote_local, {}};
         const Doubt doubt = Promoter::plan(group, promotion);
         doubt ? static_cast<void>(unpromoted_[buffer()] = doubt) : planned.push_back(promotion);
@@ -140,8 +146,11 @@ class Fuser {
       for (std::size_t at = 0; at < list->size(); ++at) {
         cl_mem buffer = (*list)[at]();
         if (std::find(promoted.begin(), promoted.end(), buffer) != promoted.end()) continue;
-        const Doubt doubt = unpromoted_.count(buffer) != 0 ? unpromoted_[buffer] : Doubt{0, "not all its uses are in one fused launch"};
-        notes.push_back({0, 0, false, "", doubt.line, fmt::format("promote_{}[{}] is still stored: {}", list == &options_.promote_local ? "local" : "private", at, doubt.reason)});
+        const Doubt doubt =
+            unpromoted_.count(buffer) != 0 ? unpromoted_[buffer] : Doubt{0, "not all its uses are in one fused launch"};
+        notes.push_back({0, 0, false, "", doubt.line,
+                         fmt::format("promote_{}[{}] is still stored: {}",
+                                     list == &options_.promote_local ? "local" : "private", at, doubt.reason)});
       }
     }
   }
@@ -160,15 +169,22 @@ class Fuser {
     for (std::size_t at = 0; at < generated.parameters.size(); ++at) {
       const auto& [stage, index] = generated.parameters[at];
       const Arguments::Slot& slot = stage->values()[index];
-      kernel.arguments.set(at, slot.size(), slot.kind() == ArgumentKind::bytes ? stage->values().value(index) : nullptr);
+      kernel.arguments.set(at, slot.size(),
+                           slot.kind() == ArgumentKind::bytes ? stage->values().value(index) : nullptr);
     }
-    const auto sizes = [](const Bounds& bounds) { return std::array<size_t, 3>{static_cast<size_t>(bounds[0]), static_cast<size_t>(bounds[1]), static_cast<size_t>(bounds[2])}; };
+    const auto sizes = [](const Bounds& bounds) {
+      return std::array<size_t, 3>{static_cast<size_t>(bounds[0]), static_cast<size_t>(bounds[1]),
+                                   static_cast<size_t>(bounds[2])};
+    };
     const auto offset = sizes(group.grid.offset), global = sizes(group.grid.global), local = sizes(group.grid.local);
     kernel.has_local = local[0] != 0;
-    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != Bounds() ? offset.data() : nullptr, global.data(), kernel.has_local ? local.data() : nullptr};
+    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != Bounds() ? offset.data() : nullptr,
+                         global.data(), kernel.has_local ? local.data() : nullptr};
     const Provenance& source = group.stages[0]->step->source();
     std::unique_ptr<const Step> step;
-    if (result_->make_own_kernel(kernel) != CL_SUCCESS || result_->make_step(launch, kernel, {source.site, source.scope, place_.queue}, place_.call, step) != CL_SUCCESS) {
+    if (result_->make_own_kernel(kernel) != CL_SUCCESS ||
+        result_->make_step(launch, kernel, {source.site, source.scope, place_.queue}, place_.call, step) !=
+            CL_SUCCESS) {
       return {0, "the fused kernel is beyond the device's limits: " + last_error()};
     }
 
@@ -176,12 +192,14 @@ class Fuser {
     std::fill(new_vertex_.begin() + first, new_vertex_.begin() + end, result_->add_step(std::move(step), place_));
     for (cl_uint at = 0; at < generated.parameters.size(); ++at) {
       const auto& [stage, index] = generated.parameters[at];
-      if (stage->arguments[index].as == Stage::Passed::updatable) updatable[{stage->command, static_cast<cl_uint>(index)}] = {result_->steps().size() - 1, at};
+      if (stage->arguments[index].as == Stage::Passed::updatable)
+        updatable[{stage->command, static_cast<cl_uint>(index)}] = {result_->steps().size() - 1, at};
     }
     for (const Promotion& promotion : promotions) promoted.push_back(promotion.buffer);
     const auto barriers = std::count(group.follows_barrier.begin(), group.follows_barrier.end(), true);
     notes.push_back({group.stages.front()->command, group.stages.back()->command, true, generated.name, 0,
-                     fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers, promotions.size())});
+                     fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers,
+                                 promotions.size())});
     return {};
   }
 
@@ -211,7 +229,8 @@ class Fusion final : public Derivation {
   std::vector<cl_mem> promoted;
 
   /// `commands` is finalized and nobody else has it. Null on failure.
-  static std::shared_ptr<Recording> make(std::shared_ptr<Recording> commands, FusionOptions options, std::shared_ptr<FusionCache> cache, cl_int& error) {
+  static std::shared_ptr<Recording> make(std::shared_ptr<Recording> commands, FusionOptions options,
+                                         std::shared_ptr<FusionCache> cache, cl_int& error) {
     const auto fusion = std::make_shared<Fusion>();
     fusion->cache = std::move(cache);
     auto fused = fusion->fuse(std::move(commands), std::move(options), error);
@@ -227,7 +246,8 @@ class Fusion final : public Derivation {
       if (const cl_int error = in_place.apply()) return error;
       const Arguments& values = original->steps()[target->first.first]->kernel().arguments;
       Update passed_on(derived, call);
-      passed_on.set_argument(target->second.first, target->second.second, values[target->first.second].size(), values.value(target->first.second));
+      passed_on.set_argument(target->second.first, target->second.second, values[target->first.second].size(),
+                             values.value(target->first.second));
       return passed_on.apply();
     }
     cl_int error = CL_SUCCESS;
@@ -245,7 +265,8 @@ class Fusion final : public Derivation {
   static FusionOptions rebound(FusionOptions options, const std::vector<std::pair<cl_mem, cl_mem>>& pairs) {
     for (auto* list : {&options.promote_private, &options.promote_local}) {
       for (cl::Buffer& buffer : *list) {
-        const auto pair = std::find_if(pairs.begin(), pairs.end(), [&](const auto& one) { return one.first == buffer(); });
+        const auto pair =
+            std::find_if(pairs.begin(), pairs.end(), [&](const auto& one) { return one.first == buffer(); });
         if (pair != pairs.end()) buffer = cl::Buffer(pair->second, true);
       }
     }

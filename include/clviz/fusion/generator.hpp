@@ -33,13 +33,16 @@ class Generator {
     name = "fused_" + group.stages.front()->name() + "_to_" + group.stages.back()->name();
     for (std::size_t at = 0; at < promotions.size(); ++at) {
       const Promotion& promotion = promotions[at];
-      declarations_ += fmt::format("  {}{} clviz_t{}[{}];\n", promotion.is_local ? "local " : "", promotion.element.base, at, promotion.bytes / NumberType::of(promotion.element).size());
+      declarations_ +=
+          fmt::format("  {}{} clviz_t{}[{}];\n", promotion.is_local ? "local " : "", promotion.element.base, at,
+                      promotion.bytes / NumberType::of(promotion.element).size());
     }
     for (std::size_t at = 0; at < group.stages.size(); ++at) {
       if (group.follows_barrier[at]) body_ += "  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n";
       call(*group.stages[at]);
     }
-    source = extensions_ + source + "#pragma OPENCL FP_CONTRACT DEFAULT\nkernel void " + name + "(" + signature_ + ") {\n" + declarations_ + body_ + "}\n";
+    source = extensions_ + source + "#pragma OPENCL FP_CONTRACT DEFAULT\nkernel void " + name + "(" + signature_ +
+             ") {\n" + declarations_ + body_ + "}\n";
   }
 
  private:
@@ -47,11 +50,12 @@ class Generator {
   struct Edits {
     std::map<std::size_t, std::string> before, instead, after;
     std::map<std::string_view, std::size_t> hoisted;  ///< Local variables, with where they were declared.
- std::map<std::size_t, TokenRange> repeats = {};  ///< From the `*=` in `a *= b` to the `a`, to make it `a = a * b`.
+    std::map<std::size_t, TokenRange> repeats = {};   ///< From the `*=` in `a *= b` to the `a`, to make it `a = a * b`.
   };
 
   const Promotion* promotion_of(const Stage::Argument& argument) const {
-    const auto found = std::find_if(promotions_.begin(), promotions_.end(), [&](const Promotion& one) { return one.buffer == argument.buffer; });
+    const auto found = std::find_if(promotions_.begin(), promotions_.end(),
+                                    [&](const Promotion& one) { return one.buffer == argument.buffer; });
     return found != promotions_.end() ? &*found : nullptr;
   }
 
@@ -66,7 +70,10 @@ class Generator {
   bool is_alone(const Stage::Argument& own) const {
     for (const Stage* stage : group_.stages) {
       for (const Stage::Argument& other : stage->arguments) {
-        if (other.memory != nullptr && other.buffer != own.buffer && (&other.memory->root() == &own.memory->root() || (other.memory->root().host != nullptr && own.memory->root().host != nullptr))) return false;
+        if (other.memory != nullptr && other.buffer != own.buffer &&
+            (&other.memory->root() == &own.memory->root() ||
+             (other.memory->root().host != nullptr && own.memory->root().host != nullptr)))
+          return false;
       }
     }
     return true;
@@ -77,15 +84,22 @@ class Generator {
     const Type& type = stage.kernel->parameters[index].type;
     switch (given.as) {
       case Stage::Passed::null: return "0";
-      case Stage::Passed::local: return "(local void*)" + parameter(stage, index, "local " + (NumberType::of(type).size() != 0 ? type.base : "long16") + '*');
+      case Stage::Passed::local:
+        return "(local void*)" +
+               parameter(stage, index, "local " + (NumberType::of(type).size() != 0 ? type.base : "long16") + '*');
       case Stage::Passed::updatable: return parameter(stage, index, type.base);
       case Stage::Passed::constant: return constant(stage, index);
       default: break;
     }
-    if (const Promotion* promotion = promotion_of(given)) return fmt::format("({} void*)clviz_t{}", promotion->is_local ? "local" : "private", promotion - promotions_.data());
+    if (const Promotion* promotion = promotion_of(given))
+      return fmt::format("({} void*)clviz_t{}", promotion->is_local ? "local" : "private",
+                         promotion - promotions_.data());
     const std::string space = type.space == Type::Space::constant ? "constant " : "global ";
     std::string& known = buffers_[{given.buffer, type.space}];
-    if (known.empty()) known = parameter(stage, index, space + (NumberType::of(type).size() != 0 ? type.base : "uchar") + (is_alone(given) ? "* restrict" : "*"));
+    if (known.empty())
+      known = parameter(
+          stage, index,
+          space + (NumberType::of(type).size() != 0 ? type.base : "uchar") + (is_alone(given) ? "* restrict" : "*"));
     return "(" + space + "void*)" + known;
   }
 
@@ -93,10 +107,14 @@ class Generator {
   static std::string constant(const Stage& stage, std::size_t index) {
     const Type& type = stage.kernel->parameters[index].type;
     const NumberType number = NumberType::of(type);
-    const char* bits = number.scalar_size == 1 ? "uchar" : number.scalar_size == 2 ? "ushort" : number.scalar_size == 4 ? "uint" : "ulong";
+    const char* bits = number.scalar_size == 1   ? "uchar"
+                       : number.scalar_size == 2 ? "ushort"
+                       : number.scalar_size == 4 ? "uint"
+                                                 : "ulong";
     std::string lanes;
     for (std::int64_t lane = 0; lane < number.lanes; ++lane) {
-      lanes += fmt::format("{}as_{}(({}){:#x}{})", lane == 0 ? "" : ", ", number.scalar, bits, stage.lane_bits(index, lane), number.scalar_size == 8 ? "ul" : "u");
+      lanes += fmt::format("{}as_{}(({}){:#x}{})", lane == 0 ? "" : ", ", number.scalar, bits,
+                           stage.lane_bits(index, lane), number.scalar_size == 8 ? "ul" : "u");
     }
     return number.lanes == 1 ? lanes : "(" + type.base + ")(" + lanes + ")";
   }
@@ -105,19 +123,21 @@ class Generator {
     const std::string program = program_prefix(*stage.program);
     const std::string own = instance_prefix(stage, program);
     std::string arguments;
-    for (std::size_t index = 0; index < stage.arguments.size(); ++index) (arguments += index == 0 ? "" : ", ") += argument(stage, index);
+    for (std::size_t index = 0; index < stage.arguments.size(); ++index)
+      (arguments += index == 0 ? "" : ", ") += argument(stage, index);
     for (const TokenRange& declaration : stage.reading.local_declarations) {
       for_each_local(stage, declaration, [&](TokenRange type, std::size_t /*name*/, TokenRange rest) {
- const std::string made = fmt::format("clviz_l{}", locals_++);
-        declarations_ += "  " + text(stage, type, program, own, {}) + made + ' ' + text(stage, rest, program, own, {}) + ";\n";
+        const std::string made = fmt::format("clviz_l{}", locals_++);
+        declarations_ +=
+            "  " + text(stage, type, program, own, {}) + made + ' ' + text(stage, rest, program, own, {}) + ";\n";
         arguments += (arguments.empty() ? "&" : ", &") + made;
-        
       });
     }
     std::string guard;
     for (std::size_t axis = 0; axis < 3; ++axis) {
       if (stage.grid.global[axis] == group_.grid.global[axis]) continue;
-      guard += fmt::format("{}get_global_id({}) < {}u", guard.empty() ? "if (" : " && ", axis, stage.grid.offset[axis] + stage.grid.global[axis]);
+      guard += fmt::format("{}get_global_id({}) < {}u", guard.empty() ? "if (" : " && ", axis,
+                           stage.grid.offset[axis] + stage.grid.global[axis]);
     }
     body_ += "  " + guard + (guard.empty() ? "" : ") ") + own + stage.name() + '(' + arguments + ");\n";
   }
@@ -128,7 +148,8 @@ class Generator {
     const Unit& unit = *stage.program->unit;
     Type type;
     const std::size_t names = unit.read_specifiers(declaration.first, type);
-    for (const TokenRange& part : unit.split_at_commas({names, declaration.last})) visit(TokenRange{declaration.first, names}, part.first, TokenRange{part.first + 1, part.last});
+    for (const TokenRange& part : unit.split_at_commas({names, declaration.last}))
+      visit(TokenRange{declaration.first, names}, part.first, TokenRange{part.first + 1, part.last});
   }
 
   /// Writes a program's types and constants the first time.
@@ -136,13 +157,15 @@ class Generator {
     const auto [known, is_new] = programs_.try_emplace(&program, fmt::format("clviz_p{}_", programs_.size()));
     if (!is_new) return known->second;
     for (const auto& [macro, value] : program.assumed) {
-      source += fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n", value.empty() ? "defined(" + macro + ")" : macro + " != " + value, macro);
+      source += fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
+                            value.empty() ? "defined(" + macro + ")" : macro + " != " + value, macro);
     }
     for (const TokenRange& range : program.unit->others) {
       const Token& first = (*program.unit)[range.first];
       if (first.kind != Token::Kind::pragma && !program.is_prototype(range)) {
         source += text(program, range, known->second, known->second, {}, false) + '\n';
-      } else if (first.text.substr(0, 16) == "OPENCL EXTENSION" && first.text.find("disable") == std::string_view::npos) {
+      } else if (first.text.substr(0, 16) == "OPENCL EXTENSION" &&
+                 first.text.find("disable") == std::string_view::npos) {
         extensions_ += "#pragma " + std::string(first.text) + '\n';
       }
     }
@@ -153,18 +176,25 @@ class Generator {
   std::string instance_prefix(const Stage& stage, const std::string& program) {
     const Edits edits = edits_for(stage);
     const bool is_smaller = stage.grid.global != group_.grid.global;
-    const auto [known, is_new] = instances_.try_emplace({stage.kernel, is_smaller ? stage.grid.global : Bounds(), edits.before, edits.instead, edits.after}, fmt::format("clviz_s{}_", instances_.size()));
+    const auto [known, is_new] = instances_.try_emplace(
+        {stage.kernel, is_smaller ? stage.grid.global : Bounds(), edits.before, edits.instead, edits.after},
+        fmt::format("clviz_s{}_", instances_.size()));
     const std::string& own = known->second;
     if (!is_new) return own;
     const Bounds& size = stage.grid.global;
-    if (is_smaller) source += fmt::format("static size_t {}get_global_size(uint d) {{ return d == 0 ? {}u : d == 1 ? {}u : d == 2 ? {}u : 1u; }}\n", own, size[0], size[1], size[2]);
+    if (is_smaller)
+      source += fmt::format(
+          "static size_t {}get_global_size(uint d) {{ return d == 0 ? {}u : d == 1 ? {}u : d == 2 ? {}u : 1u; }}\n",
+          own, size[0], size[1], size[2]);
     std::string definitions;
     for (const Function* function : stage.reading.functions) {
       const Edits none{edits.before, {}, edits.after, {}, edits.repeats};
       const Edits& own_edits = function == stage.kernel ? edits : none;
-      const std::string head = "static inline __attribute__((always_inline)) " + head_of(stage, *function, program, own, own_edits);
+      const std::string head =
+          "static inline __attribute__((always_inline)) " + head_of(stage, *function, program, own, own_edits);
       source += head + ";\n";
-      definitions += "#pragma " + contraction_at(*stage.program, function->whole.first) + '\n' + head + text(stage, function->body, program, own, own_edits) + '\n';
+      definitions += "#pragma " + contraction_at(*stage.program, function->whole.first) + '\n' + head +
+                     text(stage, function->body, program, own, own_edits) + '\n';
     }
     source += definitions;
     return own;
@@ -174,12 +204,15 @@ class Generator {
     std::string pragma = "OPENCL FP_CONTRACT DEFAULT";
     for (const TokenRange& range : program.unit->others) {
       const Token& first = (*program.unit)[range.first];
-      if (range.first < position && first.kind == Token::Kind::pragma && first.text.substr(0, 18) == "OPENCL FP_CONTRACT") pragma = first.text;
+      if (range.first < position && first.kind == Token::Kind::pragma &&
+          first.text.substr(0, 18) == "OPENCL FP_CONTRACT")
+        pragma = first.text;
     }
     return pragma;
   }
 
-  std::string head_of(const Stage& stage, const Function& function, const std::string& program, const std::string& own, const Edits& edits) const {
+  std::string head_of(const Stage& stage, const Function& function, const std::string& program, const std::string& own,
+                      const Edits& edits) const {
     const Unit& unit = *stage.program->unit;
     std::string head;
     for (std::size_t at = function.head.first; at < function.head.last; ++at) {
@@ -190,12 +223,16 @@ class Generator {
       }
     }
     std::string list;
-    for (const Parameter& one : function.parameters) (list += list.empty() ? "" : ", ") += text(stage, one.tokens, program, own, {{}, edits.instead, {}, {}});
+    for (const Parameter& one : function.parameters)
+      (list += list.empty() ? "" : ", ") += text(stage, one.tokens, program, own, {{}, edits.instead, {}, {}});
     // Only a kernel may declare local memory, so a stage is given pointers to the fused kernel's.
-    for (const TokenRange& declaration : &function == stage.kernel ? stage.reading.local_declarations : std::vector<TokenRange>()) {
+    for (const TokenRange& declaration :
+         &function == stage.kernel ? stage.reading.local_declarations : std::vector<TokenRange>()) {
       for_each_local(stage, declaration, [&](TokenRange type, std::size_t at, TokenRange rest) {
         while (!rest.empty() && !unit[rest.last - 1].is("]")) --rest.last;
-        (list += list.empty() ? "" : ", ") += text(stage, type, program, own, {}) + "(*" + text(stage, {at, at + 1}, program, own, {}) + ")" + text(stage, rest, program, own, {});
+        (list += list.empty() ? "" : ", ") += text(stage, type, program, own, {}) + "(*" +
+                                              text(stage, {at, at + 1}, program, own, {}) + ")" +
+                                              text(stage, rest, program, own, {});
       });
     }
     return head + own + std::string(function.name) + '(' + (list.empty() ? "void" : list) + ") ";
@@ -209,37 +246,46 @@ class Generator {
       edits.after[range.last - 1] += closing;
     };
     for (std::size_t index = 0; index < stage.arguments.size(); ++index) {
-      const Promotion* promotion = stage.arguments[index].buffer != nullptr ? promotion_of(stage.arguments[index]) : nullptr;
+      const Promotion* promotion =
+          stage.arguments[index].buffer != nullptr ? promotion_of(stage.arguments[index]) : nullptr;
       const Parameter& own = stage.kernel->parameters[index];
       for (std::size_t at = own.tokens.first; promotion != nullptr && at < own.tokens.last; ++at) {
         if (is_among(unit[at].text, " global __global ")) edits.instead[at] = promotion->is_local ? "local" : "private";
       }
       for (const auto& [at, use] : stage.reading.indexes) {
-        if (promotion != nullptr && unit[at].is(own.name)) wrap(use.index, "(size_t)(", fmt::format(") % {}u", promotion->bytes / use.size));
+        if (promotion != nullptr && unit[at].is(own.name))
+          wrap(use.index, "(size_t)(", fmt::format(") % {}u", promotion->bytes / use.size));
       }
     }
     for (const TokenRange& declaration : stage.reading.local_declarations) {
       for (std::size_t at = declaration.first; at < declaration.last; ++at) edits.instead[at] = "";
-      for_each_local(stage, declaration, [&](TokenRange, std::size_t at, TokenRange) { edits.hoisted[unit[at].text] = at; });
+      for_each_local(stage, declaration,
+                     [&](TokenRange, std::size_t at, TokenRange) { edits.hoisted[unit[at].text] = at; });
     }
     // A product that was rounded on its way to memory must not be contracted with the next stage's addition. Adding a
     // negative zero that the compiler cannot see changes no value and makes it a sum.
-    const bool may_round_differently = stage.program->has_option("-cl-fast-relaxed-math") || stage.program->has_option("-cl-unsafe-math-optimizations");
-    for (auto store = stage.reading.stores.rbegin(); !may_round_differently && &stage != group_.stages.back() && store != stage.reading.stores.rend(); ++store) {
+    const bool may_round_differently = stage.program->has_option("-cl-fast-relaxed-math") ||
+                                       stage.program->has_option("-cl-unsafe-math-optimizations");
+    for (auto store = stage.reading.stores.rbegin();
+         !may_round_differently && &stage != group_.stages.back() && store != stage.reading.stores.rend(); ++store) {
       const std::string zero = "(" + store->second.scalar + ")as_float(0x80000000u | get_work_dim() >> 2)";
       if (store->second.multiplies) edits.repeats[store->second.target.last] = store->second.target;
- wrap(store->second.value, "(", ") + " + zero);
-}
-return edits;
+      wrap(store->second.value, "(", ") + " + zero);
+    }
+    return edits;
   }
 
-  std::string text(const Stage& stage, TokenRange range, const std::string& program, const std::string& own, const Edits& edits) const {
+  std::string text(const Stage& stage, TokenRange range, const std::string& program, const std::string& own,
+                   const Edits& edits) const {
     return text(*stage.program, range, program, own, edits, stage.grid.global != group_.grid.global);
   }
 
-  static std::string text(const FusableProgram& program, TokenRange range, const std::string& prefix, const std::string& own, const Edits& edits, bool is_smaller) {
+  static std::string text(const FusableProgram& program, TokenRange range, const std::string& prefix,
+                          const std::string& own, const Edits& edits, bool is_smaller) {
     const Unit& unit = *program.unit;
-    const auto edit = [](const std::map<std::size_t, std::string>& map, std::size_t at) { return map.count(at) != 0 ? map.at(at) : std::string(); };
+    const auto edit = [](const std::map<std::size_t, std::string>& map, std::size_t at) {
+      return map.count(at) != 0 ? map.at(at) : std::string();
+    };
     std::string out;
     for (std::size_t at = range.first; at < range.last; ++at) {
       const Token& token = unit[at];
@@ -250,11 +296,16 @@ return edits;
       } else if (token.is_name() && program.names.count(token.text) != 0) {
         word.insert(0, prefix);
       }
-      if (edits.hoisted.count(token.text) != 0 && at > edits.hoisted.at(token.text) && !unit[at - 1].is(".") && !unit[at - 1].is("->")) word = "(*" + word + ')';
-      if (edits.repeats.count(at) != 0) word = "= " + text(program, edits.repeats.at(at), prefix, own, edits, is_smaller) + word[0];
- // Stages may alias where their own launches did not, and a GPU reads `const restrict` memory through a stale cache.
+      if (edits.hoisted.count(token.text) != 0 && at > edits.hoisted.at(token.text) && !unit[at - 1].is(".") &&
+          !unit[at - 1].is("->"))
+        word = "(*" + word + ')';
+      if (edits.repeats.count(at) != 0)
+        word = "= " + text(program, edits.repeats.at(at), prefix, own, edits, is_smaller) + word[0];
+      // Stages may alias where their own launches did not, and a GPU reads `const restrict` memory through a stale
+      // cache.
       if (token.is_name() && is_among(token.text, " restrict __restrict __restrict__ ")) word.clear();
-      out += edit(edits.before, at) + (edits.instead.count(at) != 0 ? edits.instead.at(at) : word) + edit(edits.after, at) + (token.is(";") ? '\n' : ' ');
+      out += edit(edits.before, at) + (edits.instead.count(at) != 0 ? edits.instead.at(at) : word) +
+             edit(edits.after, at) + (token.is(";") ? '\n' : ' ');
     }
     return out;
   }

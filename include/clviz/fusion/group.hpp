@@ -17,7 +17,8 @@ struct Limits {
   cl_ulong local_bytes;
 
   explicit Limits(const Target& target)
-      : parameter_bytes(target.limit<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE)), constant_arguments(target.limit<cl_uint>(CL_DEVICE_MAX_CONSTANT_ARGS)),
+      : parameter_bytes(target.limit<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE)),
+        constant_arguments(target.limit<cl_uint>(CL_DEVICE_MAX_CONSTANT_ARGS)),
         local_bytes(target.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE)) {}
 };
 
@@ -41,12 +42,15 @@ class Group {
     bool needs_barrier = false;
     if (!stages.empty()) {
       if (stages.size() == max_stages) return {0, "a launch takes up to 512 kernels"};
-      if (stage.program->options != stages[0]->program->options) return {0, "it is built with other options than the kernels before it"};
+      if (stage.program->options != stages[0]->program->options)
+        return {0, "it is built with other options than the kernels before it"};
       if ((refusal = merge_grids(stage, merged)) || (refusal = check_memory(stage, needs_barrier))) return refusal;
     }
     Needs needs = needs_;
     needs.add(stage);
-    if (!stages.empty() && (needs.parameter_bytes > limits_->parameter_bytes || needs.constants > limits_->constant_arguments || needs.local_bytes > limits_->local_bytes)) {
+    if (!stages.empty() &&
+        (needs.parameter_bytes > limits_->parameter_bytes || needs.constants > limits_->constant_arguments ||
+         needs.local_bytes > limits_->local_bytes)) {
       return {0, "the device's limits on parameters and local memory are reached"};
     }
     needs_ = std::move(needs);
@@ -82,10 +86,12 @@ class Group {
       for (std::size_t index = 0; index < stage.arguments.size(); ++index) {
         const Stage::Passed as = stage.arguments[index].as;
         const Type::Space space = stage.kernel->parameters[index].type.space;
-        const bool is_new_buffer = as == Stage::Passed::buffer && buffers.emplace(stage.arguments[index].buffer, space).second;
+        const bool is_new_buffer =
+            as == Stage::Passed::buffer && buffers.emplace(stage.arguments[index].buffer, space).second;
         if (is_new_buffer || as == Stage::Passed::local) parameter_bytes += sizeof(cl_ulong);
         // With room for its alignment.
-        if (as == Stage::Passed::updatable) parameter_bytes += 2 * std::max(stage.values()[index].size(), sizeof(cl_uint));
+        if (as == Stage::Passed::updatable)
+          parameter_bytes += 2 * std::max(stage.values()[index].size(), sizeof(cl_uint));
         if (is_new_buffer && space == Type::Space::constant) ++constants;
         if (as == Stage::Passed::local) local_bytes += stage.values()[index].size();
       }
@@ -99,9 +105,11 @@ class Group {
     const MemoryInfo& root = memory->root();
     const auto start = static_cast<std::int64_t>((memory->offset + to_word(root.host)) % (Word{1} << 48U));
     std::array<double, 2> reach = reach_of(touch, stage.grid);
-    reach = {std::max(reach[0], 0.0) + static_cast<double>(start), std::min(reach[1], static_cast<double>(memory->size)) + static_cast<double>(start)};
+    reach = {std::max(reach[0], 0.0) + static_cast<double>(start),
+             std::min(reach[1], static_cast<double>(memory->size)) + static_cast<double>(start)};
     touch.offset = add_scaled(touch.offset, Linear{start}, 1, stage.grid);
-    return Use{root.host != nullptr ? nullptr : &root, touch, reach, stage.kernel->parameters[touch.argument].type.space == Type::Space::constant, &stage};
+    return Use{root.host != nullptr ? nullptr : &root, touch, reach,
+               stage.kernel->parameters[touch.argument].type.space == Type::Space::constant, &stage};
   }
 
   /// Equal uses are kept once, so that a long chain stays linear.
@@ -112,38 +120,48 @@ class Group {
       const MaybeLinear& a = use->touch.offset;
       const MaybeLinear& b = other.touch.offset;
       const auto same_counter = [](const auto& x, const auto& y) { return x.step == y.step && x.count == y.count; };
-      return other.storage == use->storage && other.reach == use->reach && !other.is_behind_barrier && other.is_constant == use->is_constant &&
-             std::tie(other.touch.access, other.touch.size, other.touch.bounds, other.touch.scalar) == std::tie(touch.access, touch.size, touch.bounds, touch.scalar) &&
+      return other.storage == use->storage && other.reach == use->reach && !other.is_behind_barrier &&
+             other.is_constant == use->is_constant &&
+             std::tie(other.touch.access, other.touch.size, other.touch.bounds, other.touch.scalar) ==
+                 std::tie(touch.access, touch.size, touch.bounds, touch.scalar) &&
              is_placed(other.touch) == is_placed(use->touch) &&
-             (!is_placed(use->touch) || (a->constant == b->constant && a->item == b->item && std::equal(a->counters.begin(), a->counters.end(), b->counters.begin(), b->counters.end(), same_counter)));
+             (!is_placed(use->touch) || (a->constant == b->constant && a->item == b->item &&
+                                         std::equal(a->counters.begin(), a->counters.end(), b->counters.begin(),
+                                                    b->counters.end(), same_counter)));
     };
     if (std::none_of(uses_.begin(), uses_.end(), is_same)) uses_.push_back(*use);
   }
 
   bool has_equal_ranges(const Stage& stage, bool with_local) const {
     return std::all_of(stages.begin(), stages.end(), [&](const Stage* other) {
-      return other->grid.global == stage.grid.global && (!with_local || (other->grid.local == stage.grid.local && stage.grid.local[0] != 0));
+      return other->grid.global == stage.grid.global &&
+             (!with_local || (other->grid.local == stage.grid.local && stage.grid.local[0] != 0));
     });
   }
 
   /// A kernel that knows about work-groups keeps its exact ranges. Others can run in any groups, under a guard.
   Doubt merge_grids(const Stage& stage, Grid& merged) const {
     const Grid& own = stage.grid;
-    if (own.dimensions != grid.dimensions || own.offset != grid.offset) return {0, "its dimensions or offset differ from those of the kernels before it"};
+    if (own.dimensions != grid.dimensions || own.offset != grid.offset)
+      return {0, "its dimensions or offset differ from those of the kernels before it"};
     merged = stage.reading.uses_groups ? own : grid;
     for (std::size_t axis = 0; axis < 3; ++axis) merged.global[axis] = std::max(own.global[axis], grid.global[axis]);
     const auto keeps = [&](const Grid& one) { return one.global == merged.global && one.local == merged.local; };
     if ((stage.reading.uses_groups && !keeps(own)) || (uses_groups_ && !keeps(grid))) {
       return {0, "a kernel depends on its work-groups, and the ranges differ"};
     }
-    if (!stage.reading.uses_groups && !uses_groups_ && (own.local != grid.local || own.global != grid.global)) merged.local = {};
-    const double items = static_cast<double>(merged.global[0]) * static_cast<double>(merged.global[1]) * static_cast<double>(merged.global[2]);
-    if (items > small_launch && items > 1.25 * static_cast<double>(std::min(own.items(), grid.items()))) return {0, "its range is far from that of the kernels before it"};
+    if (!stage.reading.uses_groups && !uses_groups_ && (own.local != grid.local || own.global != grid.global))
+      merged.local = {};
+    const double items = static_cast<double>(merged.global[0]) * static_cast<double>(merged.global[1]) *
+                         static_cast<double>(merged.global[2]);
+    if (items > small_launch && items > 1.25 * static_cast<double>(std::min(own.items(), grid.items())))
+      return {0, "its range is far from that of the kernels before it"};
     return {};
   }
 
   Doubt check_memory(const Stage& stage, bool& needs_barrier) const {
-    if (uses_.size() * stage.reading.touches.size() > std::size_t{1} << 20U) return {0, "there are too many accesses to compare"};
+    if (uses_.size() * stage.reading.touches.size() > std::size_t{1} << 20U)
+      return {0, "there are too many accesses to compare"};
     bool shares = false;
     for (const Touch& touch : stage.reading.touches) {
       const std::optional<Use> later = use_of(stage, touch);
@@ -153,21 +171,28 @@ class Group {
         shares = true;
         if (!writes(earlier.touch.access) && !writes(touch.access)) continue;
         const auto refuse = [&](const char* problem) {
-          return Doubt{touch.line, std::string(stage.kernel->parameters[touch.argument].name) + " is shared with " + earlier.stage->name() + " (line " + std::to_string(earlier.touch.line) + ") " + problem};
+          return Doubt{touch.line, std::string(stage.kernel->parameters[touch.argument].name) + " is shared with " +
+                                       earlier.stage->name() + " (line " + std::to_string(earlier.touch.line) + ") " +
+                                       problem};
         };
         if (earlier.is_constant || later->is_constant) return refuse("and is both written and constant");
-        if (earlier.reach[1] <= later->reach[0] || later->reach[1] <= earlier.reach[0] || earlier.is_behind_barrier) continue;
+        if (earlier.reach[1] <= later->reach[0] || later->reach[1] <= earlier.reach[0] || earlier.is_behind_barrier)
+          continue;
         // A compiler may reorder accesses of different types.
-        const bool is_punned = earlier.touch.scalar != touch.scalar && !earlier.touch.scalar.empty() && !touch.scalar.empty();
+        const bool is_punned =
+            earlier.touch.scalar != touch.scalar && !earlier.touch.scalar.empty() && !touch.scalar.empty();
         if (!is_punned && stay_within_item(earlier.touch, later->touch)) continue;
         if (!is_punned && options_->no_barriers && has_equal_ranges(stage, false)) continue;
         if (!options_->within_groups || !has_equal_ranges(stage, true)) {
-          return refuse(is_punned ? "as another type" : options_->within_groups ? "and their global and local sizes are not given and equal" : "and is not proved to stay within a work-item");
+          return refuse(is_punned                 ? "as another type"
+                        : options_->within_groups ? "and their global and local sizes are not given and equal"
+                                                  : "and is not proved to stay within a work-item");
         }
         needs_barrier = true;
       }
     }
-    if (!shares && std::max(stage.grid.items(), grid.items()) > small_launch) return {0, "it is large and shares no memory with the kernels before it, so nothing would be gained"};
+    if (!shares && std::max(stage.grid.items(), grid.items()) > small_launch)
+      return {0, "it is large and shares no memory with the kernels before it, so nothing would be gained"};
     return {};
   }
 

@@ -27,7 +27,8 @@ struct FusableProgram {
     std::set<std::string> kept;
     for (const std::string& option : split_options(text->options)) {
       if (!is_among(option.substr(0, 2), " -D -U -I -W -w ") && option != "-cl-kernel-arg-info") kept.insert(option);
-      if (option[0] != '-' || is_among(option, " -x -O0 -cl-opt-disable -cl-std=CLC++ ")) doubt.raise(0, "it is built with " + option);
+      if (option[0] != '-' || is_among(option, " -x -O0 -cl-opt-disable -cl-std=CLC++ "))
+        doubt.raise(0, "it is built with " + option);
     }
     for (const std::string& option : kept) (options += option) += ' ';
     unit = std::make_unique<Unit>(text->source, text->options, [&](std::string_view name) {
@@ -53,14 +54,20 @@ struct FusableProgram {
  private:
   std::string likely_value(const std::string& name, const Target& target) const {
     const std::size_t standard = options.find("-cl-std=CL");
-    const auto version_at = [](const std::string& digits, std::size_t at) { return std::string{digits[at], digits[at + 2], '0'}; };
+    const auto version_at = [](const std::string& digits, std::size_t at) {
+      return std::string{digits[at], digits[at + 2], '0'};
+    };
     if (name == "__OPENCL_VERSION__") return std::to_string(target.version());
-    if (name == "__OPENCL_C_VERSION__") return standard != std::string::npos && standard + 13 <= options.size() ? version_at(options, standard + 10) : "120";
+    if (name == "__OPENCL_C_VERSION__")
+      return standard != std::string::npos && standard + 13 <= options.size() ? version_at(options, standard + 10)
+                                                                              : "120";
     if (name.size() == 14 && name.compare(0, 11, "CL_VERSION_") == 0) return version_at(name, 11);
     if (name == "__ENDIAN_LITTLE__") return target.limit<cl_bool>(CL_DEVICE_ENDIAN_LITTLE) != CL_FALSE ? "1" : "";
     if (name == "__IMAGE_SUPPORT__") return target.limit<cl_bool>(CL_DEVICE_IMAGE_SUPPORT) != CL_FALSE ? "1" : "";
     if (name == "__FAST_RELAXED_MATH__") return has_option("-cl-fast-relaxed-math") ? "1" : "";
-    const bool is_extension = name.compare(0, 3, "cl_") == 0 && is_among(name, " " + text_info(driver().clGetDeviceInfo, target.device, CL_DEVICE_EXTENSIONS) + " ");
+    const bool is_extension =
+        name.compare(0, 3, "cl_") == 0 &&
+        is_among(name, " " + text_info(driver().clGetDeviceInfo, target.device, CL_DEVICE_EXTENSIONS) + " ");
     return is_extension ? "1" : "";
   }
 
@@ -68,7 +75,8 @@ struct FusableProgram {
     const Unit& tokens = *unit;
     const Token& first = tokens[range.first];
     if (first.kind == Token::Kind::pragma) {
-      const bool is_known = first.text.substr(0, 16) == "OPENCL EXTENSION" || first.text.substr(0, 18) == "OPENCL FP_CONTRACT" || first.text == "once";
+      const bool is_known = first.text.substr(0, 16) == "OPENCL EXTENSION" ||
+                            first.text.substr(0, 18) == "OPENCL FP_CONTRACT" || first.text == "once";
       if (!is_known) doubt.raise(first.line, "it has a pragma that is not understood");
       return;
     }
@@ -127,7 +135,8 @@ class FusionCache {
     if (error == CL_SUCCESS) return known = {program, {}};
     const std::string log = build_text(made, target_.device, CL_PROGRAM_BUILD_LOG);
     const std::size_t start = std::min(log.find("error"), log.size());
-    return known = {nullptr, "error " + std::to_string(error) + ", " + log.substr(start, std::min<std::size_t>(log.find('\n', start) - start, 200))};
+    return known = {nullptr, "error " + std::to_string(error) + ", " +
+                                 log.substr(start, std::min<std::size_t>(log.find('\n', start) - start, 200))};
   }
 
  private:

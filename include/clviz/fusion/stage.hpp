@@ -29,7 +29,8 @@ struct Stage {
   std::vector<Argument> arguments;
   Reading reading;  ///< Its doubt says why the launch cannot be fused at all.
 
-  Stage(std::size_t index, const Step& launch, const FusionOptions& options, FusionCache& cache) : command(index), step(&launch) {
+  Stage(std::size_t index, const Step& launch, const FusionOptions& options, FusionCache& cache)
+      : command(index), step(&launch) {
     const FrozenKernel& frozen = launch.kernel();
     if (frozen.info->program == nullptr) {
       reading.doubt.raise(0, "its program was not built from source");
@@ -38,17 +39,21 @@ struct Stage {
     program = cache.read(frozen.info->program);
     kernel = program->unit->function(frozen.info->name);
     reading.doubt = program->doubt;
-    if (kernel == nullptr || kernel->parameters.size() != frozen.arguments.size()) reading.doubt.raise(0, "it was not found in its source");
-    if (!frozen.arguments.exec_infos.empty()) reading.doubt.raise(0, "it can reach memory that is not among its arguments");
+    if (kernel == nullptr || kernel->parameters.size() != frozen.arguments.size())
+      reading.doubt.raise(0, "it was not found in its source");
+    if (!frozen.arguments.exec_infos.empty())
+      reading.doubt.raise(0, "it can reach memory that is not among its arguments");
     read_grid(*launch.launch());
     std::vector<std::optional<std::int64_t>> integers;
     for (cl_uint at = 0; !reading.doubt && at < frozen.arguments.size(); ++at) {
-      const bool is_updatable = std::find(options.updatable.begin(), options.updatable.end(), std::pair(index, at)) != options.updatable.end();
+      const bool is_updatable = std::find(options.updatable.begin(), options.updatable.end(), std::pair(index, at)) !=
+                                options.updatable.end();
       arguments.push_back(classify(at, is_updatable));
       integers.push_back(arguments.back().as == Passed::constant && !reading.doubt ? integer_value(at) : std::nullopt);
     }
     if (!reading.doubt) reading = Reader::read(*program->unit, *kernel, grid, integers);
- if (reading.repeats_effect != 0) reading.doubt.raise(reading.repeats_effect, "it multiplies into an element whose index may have a side effect");
+    if (reading.repeats_effect != 0)
+      reading.doubt.raise(reading.repeats_effect, "it multiplies into an element whose index may have a side effect");
   }
 
   const std::string& name() const { return step->kernel().info->name; }
@@ -63,7 +68,8 @@ struct Stage {
       const size_t offset = is_used && launch.offset != nullptr ? launch.offset[axis] : 0;
       const size_t size = is_used ? launch.global[axis] : 1;
       items *= static_cast<double>(size);
-      if (items == 0 || items > 0x1p31 || offset > 1U << 30U) return reading.doubt.raise(0, "its range is empty or has over 2 billion work-items");
+      if (items == 0 || items > 0x1p31 || offset > 1U << 30U)
+        return reading.doubt.raise(0, "its range is empty or has over 2 billion work-items");
       grid.global[axis] = static_cast<std::int64_t>(size);
       grid.offset[axis] = static_cast<std::int64_t>(offset);
       grid.local[axis] = !is_used ? 1 : launch.local != nullptr ? static_cast<std::int64_t>(launch.local[axis]) : 0;
@@ -78,12 +84,15 @@ struct Stage {
     if (type.pointers == 0 && has_bytes && static_cast<std::size_t>(NumberType::of(type).size()) == slot.size()) {
       return {is_updatable ? Passed::updatable : Passed::constant};
     }
-    if (type.pointers == 1 && type.space == Type::Space::local && slot.kind() == ArgumentKind::no_value) return {Passed::local};
-    if (type.pointers == 1 && (slot.kind() == ArgumentKind::no_value || (has_bytes && slot.bits == 0))) return {Passed::null};
+    if (type.pointers == 1 && type.space == Type::Space::local && slot.kind() == ArgumentKind::no_value)
+      return {Passed::local};
+    if (type.pointers == 1 && (slot.kind() == ArgumentKind::no_value || (has_bytes && slot.bits == 0)))
+      return {Passed::null};
     auto* buffer = type.pointers == 1 && slot.may_be_handle() ? from_word<_cl_mem>(slot.bits) : nullptr;
     const MemoryInfo* memory = the<MemoryTable>().info_of(buffer);
     if (memory == nullptr) {
-      reading.doubt.raise((*program->unit)[parameter.tokens.first].line, "its argument " + std::string(parameter.name) + " is not a buffer, a number or local memory");
+      reading.doubt.raise((*program->unit)[parameter.tokens.first].line,
+                          "its argument " + std::string(parameter.name) + " is not a buffer, a number or local memory");
     }
     return {Passed::buffer, buffer, memory};
   }
@@ -105,7 +114,10 @@ struct Stage {
       std::memcpy(&bits, reinterpret_cast<const char*>(values().value(index)) + lane * size, sizeof bits);
       return Word{bits};
     };
-    return size == 1 ? read(std::uint8_t{}) : size == 2 ? read(std::uint16_t{}) : size == 4 ? read(std::uint32_t{}) : read(Word{});
+    return size == 1   ? read(std::uint8_t{})
+           : size == 2 ? read(std::uint16_t{})
+           : size == 4 ? read(std::uint32_t{})
+                       : read(Word{});
   }
 };
 

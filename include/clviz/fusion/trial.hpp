@@ -19,16 +19,21 @@ class Trial {
     for (const auto& step : commands.steps()) {
       Storable command = step->command();
       const Op op = op_of(command);
-      lister.is_all_buffers = lister.is_all_buffers && !is_host_transfer(op) && op != Op::svm_copy && op != Op::svm_fill && op != Op::usm_copy && op != Op::usm_fill;
+      lister.is_all_buffers = lister.is_all_buffers && !is_host_transfer(op) && op != Op::svm_copy &&
+                              op != Op::svm_fill && op != Op::usm_copy && op != Op::usm_fill;
       std::visit([&](auto& one) { one.operands(lister); }, command);
       const Arguments& arguments = step->kernel().arguments;
       for (std::size_t index = 0; index < arguments.size(); ++index) {
-        const MemoryEntry* entry = arguments[index].may_be_handle() ? the<MemoryTable>().find(from_word<void>(arguments[index].bits)) : nullptr;
-        if (entry != nullptr && entry->info->type != MemoryInfo::sampler) lister.object(from_word<_cl_mem>(arguments[index].bits));
+        const MemoryEntry* entry = arguments[index].may_be_handle()
+                                       ? the<MemoryTable>().find(from_word<void>(arguments[index].bits))
+                                       : nullptr;
+        if (entry != nullptr && entry->info->type != MemoryInfo::sampler)
+          lister.object(from_word<_cl_mem>(arguments[index].bits));
         lister.is_all_buffers = lister.is_all_buffers && !arguments[index].is_pointer() && arguments.exec_infos.empty();
       }
     }
-    return unless(lister.is_all_buffers, CL_INVALID_OPERATION, "only buffers can be copied for a trial; leave out images, shared memory and host transfers.");
+    return unless(lister.is_all_buffers, CL_INVALID_OPERATION,
+                  "only buffers can be copied for a trial; leave out images, shared memory and host transfers.");
   }
 
   Trial(const Target& target, const std::vector<cl_mem>& buffers) {
@@ -58,7 +63,9 @@ class Trial {
 
   std::vector<unsigned char> contents(cl_mem buffer) {
     std::vector<unsigned char> bytes(the<MemoryTable>().info_of(buffer)->size);
-    if (error_ == CL_SUCCESS) error_ = ReadBuffer{copies_.at(buffer).get(), 0, bytes.size(), bytes.data()}.enqueue({queue_.get(), 0, nullptr, nullptr, CL_TRUE});
+    if (error_ == CL_SUCCESS)
+      error_ = ReadBuffer{copies_.at(buffer).get(), 0, bytes.size(), bytes.data()}.enqueue(
+          {queue_.get(), 0, nullptr, nullptr, CL_TRUE});
     return bytes;
   }
 
@@ -72,14 +79,16 @@ class Trial {
       if (auto* parent = info<cl_mem>(clGetMemObjectInfo, memory, CL_MEM_ASSOCIATED_MEMOBJECT)) object(parent);
       if (std::find(buffers.begin(), buffers.end(), memory) == buffers.end()) buffers.push_back(memory);
     }
-    };
+  };
 
   void add_copy(const Target& target, cl_mem buffer) {
     const MemoryInfo& memory = *the<MemoryTable>().info_of(buffer);
     const cl_buffer_region region{memory.offset, memory.size};
     auto* parent = info<cl_mem>(clGetMemObjectInfo, buffer, CL_MEM_ASSOCIATED_MEMOBJECT);
-    cl_mem copy = parent != nullptr ? driver().clCreateSubBuffer(copies_.at(parent).get(), 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &error_)
-                                    : driver().clCreateBuffer(target.context, CL_MEM_READ_WRITE, memory.size, nullptr, &error_);
+    cl_mem copy =
+        parent != nullptr
+            ? driver().clCreateSubBuffer(copies_.at(parent).get(), 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &error_)
+            : driver().clCreateBuffer(target.context, CL_MEM_READ_WRITE, memory.size, nullptr, &error_);
     if (error_ != CL_SUCCESS) return;
     copies_[buffer].reset(copy, clReleaseMemObject);
     if (parent == nullptr) error_ = CopyBuffer{buffer, copy, 0, 0, memory.size}.enqueue(Call{queue_.get()});

@@ -74,7 +74,9 @@ class SvmAllocations {
 
   std::map<Word, Known>::iterator find(const void* pointer) {
     const auto next = known_.upper_bound(to_word(pointer));
-    return next != known_.begin() && to_word(pointer) - std::prev(next)->first < std::prev(next)->second.size ? std::prev(next) : known_.end();
+    return next != known_.begin() && to_word(pointer) - std::prev(next)->first < std::prev(next)->second.size
+               ? std::prev(next)
+               : known_.end();
   }
 
   std::mutex mutex_;
@@ -82,7 +84,7 @@ class SvmAllocations {
 };
 
 inline Allocation usm_allocation_around(cl_context context, const void* pointer) {
-const auto query = [&](const void* subject, cl_uint name, size_t room, void* value, size_t* size) {
+  const auto query = [&](const void* subject, cl_uint name, size_t room, void* value, size_t* size) {
     return extensions_of(context).clGetMemAllocInfoINTEL(context, subject, name, room, value, size);
   };
   constexpr cl_uint base_name = 0x419B, size_name = 0x419C;

@@ -143,8 +143,8 @@ inline cl_int set_exec_info(cl_kernel kernel, cl_uint name, std::size_t size, co
     KernelTable& kernels = the<KernelTable>();
     KernelEntry* entry = kernels.find(kernel);
     if (entry == nullptr) entry = &kernels.adopt(kernel);
- ++entry->version;
- entry->arguments.set_exec_info(name, size, value);
+    ++entry->version;
+    entry->arguments.set_exec_info(name, size, value);
   });
   return CL_SUCCESS;
 }
@@ -157,7 +157,9 @@ inline cl_int set_pointer_argument(cl_kernel kernel, cl_uint index, ArgumentKind
     if (Arguments* arguments = the<KernelTable>().change_arguments(kernel, index)) {
       arguments->set_pointer(
           index, kind, pointer,
-          kind == ArgumentKind::svm ? the<SvmAllocations>().around(pointer) : usm_allocation_around(info<cl_context>(clGetKernelInfo, kernel, CL_KERNEL_CONTEXT), pointer));
+          kind == ArgumentKind::svm
+              ? the<SvmAllocations>().around(pointer)
+              : usm_allocation_around(info<cl_context>(clGetKernelInfo, kernel, CL_KERNEL_CONTEXT), pointer));
     }
   });
   return CL_SUCCESS;

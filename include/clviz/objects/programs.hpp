@@ -58,9 +58,9 @@ class ProgramTable {
     ProgramText text{text_info(clGetProgramInfo, program, CL_PROGRAM_SOURCE), {}};
     for (cl_device_id device : array_info<cl_device_id>(clGetProgramInfo, program, CL_PROGRAM_DEVICES)) {
       const std::string options = build_text(program, device, CL_PROGRAM_BUILD_OPTIONS);
- // Options that differ by device would make the text mean different things.
- if (!options.empty() && !text.options.empty() && options != text.options) text.source.clear();
- if (!options.empty()) text.options = options;
+      // Options that differ by device would make the text mean different things.
+      if (!options.empty() && !text.options.empty() && options != text.options) text.source.clear();
+      if (!options.empty()) text.options = options;
     }
     const bool sees_builds = interception() == Interception::process;
     lock.lock();

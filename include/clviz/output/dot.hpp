@@ -159,7 +159,8 @@ class DotWriter {
             : arrow.iterations == no_index ? "later"
                                            : fmt::format("{} later", arrow.iterations));
       if (picture_.summary != Picture::Summary::none) add(fmt::format("x{}", count));
- if (picture_.folding && !options_.data_flow && picture_.is_irregular(arrow, count)) add(count == 1 ? "once" : fmt::format("{} times", count));
+      if (picture_.folding && !options_.data_flow && picture_.is_irregular(arrow, count))
+        add(count == 1 ? "once" : fmt::format("{} times", count));
       std::string more = label.empty() ? "" : "label=" + dot_string(" " + label);
       if (arrow.iterations != 0) more += ", constraint=false";
       out_ << "  node_" << arrow.from << " -> node_" << arrow.to << edge_ending(arrow.kind, options_.color, more);

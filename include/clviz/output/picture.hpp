@@ -84,16 +84,18 @@ class Picture {
   Index box_of(Index node) const { return is_condensed() ? shown_for_[node] : node; }
 
   /// An arrow without a count stands for one edge in each iteration of the loops that hold both its ends.
- bool is_irregular(const Arrow& arrow, std::size_t count) const {
- const Index from = folding->positions[arrow.from];
- std::size_t iterations = 1;
- for (Index loop = folding->innermost[folding->positions[arrow.to]]; loop != no_index; loop = folding->loops[loop].parent) {
- if (from >= folding->loops[loop].start && from < folding->loops[loop].end()) iterations *= folding->loops[loop].count;
-}
- return arrow.iterations == 0 ? count != iterations : 2 * count < iterations;
-}
+  bool is_irregular(const Arrow& arrow, std::size_t count) const {
+    const Index from = folding->positions[arrow.from];
+    std::size_t iterations = 1;
+    for (Index loop = folding->innermost[folding->positions[arrow.to]]; loop != no_index;
+         loop = folding->loops[loop].parent) {
+      if (from >= folding->loops[loop].start && from < folding->loops[loop].end())
+        iterations *= folding->loops[loop].count;
+    }
+    return arrow.iterations == 0 ? count != iterations : 2 * count < iterations;
+  }
 
- Box box(Index node) const {
+  Box box(Index node) const {
     if (is_condensed()) return boxes.at(node);
     Box own;
     count(own, node, node);

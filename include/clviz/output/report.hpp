@@ -105,7 +105,8 @@ class ReportWriter {
     if (!races.empty() && std::any_of(data_.nodes.begin(), data_.nodes.end(), is_user_event))
       print_item("When the host completes a user event is not counted as an order.");
     if (races.empty())
-      print_item(races.gaps.empty() ? "No races. Only the queues of this graph were checked." : "None among what was seen, which is not everything:");
+      print_item(races.gaps.empty() ? "No races. Only the queues of this graph were checked."
+                                    : "None among what was seen, which is not everything:");
     for (const std::string& gap : races.gaps) print_item(gap, "  - ");
   }
 
@@ -167,7 +168,7 @@ class ReportWriter {
       case Finding::Kind::needless_wait:
         return fmt::format(
             "Needless wait{}: {} brings the host no data and orders no use of memory. Remove it unless it paces the "
-            "host.{}",
+            "host or serves a queue that is not recorded.{}",
             times, wait_place(data_.waits[finding.subject]), cost);
       case Finding::Kind::blocking_write:
         return fmt::format(
@@ -181,7 +182,8 @@ class ReportWriter {
             times, command(finding.subject), cost);
       case Finding::Kind::serialised:
         return fmt::format(
-            "Independent work{}: {} waits for {} only because their queue is in order. A second queue would let them "
+            "Independent work{}: {} waits for {} only because their queue is in order. A second queue, with events for "
+            "what each still needs, would let them "
             "overlap{}.",
             times, command(finding.other), command(finding.subject), stake.empty() ? "" : ", saving up to " + stake);
       case Finding::Kind::worth_fusing:

@@ -27,13 +27,13 @@ class Capture {
   virtual ~Capture() = default;
 
   /// Nothing means that the capture has given way, and the call is to be made as usual.
- virtual std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept = 0;
- /// The error of a host wait, which spoils the capture, or `CL_SUCCESS` if the capture has given way.
- virtual cl_int before_wait(Op op, Site site) noexcept = 0;
- 
-/// A call on the queue failed before it got this far, so work is missing. The sentence is the last error.
- virtual void failed(cl_int error, Site site) noexcept = 0;
- /// The application has let go of this queue, so it may never end the capture.
+  virtual std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept = 0;
+  /// The error of a host wait, which spoils the capture, or `CL_SUCCESS` if the capture has given way.
+  virtual cl_int before_wait(Op op, Site site) noexcept = 0;
+
+  /// A call on the queue failed before it got this far, so work is missing. The sentence is the last error.
+  virtual void failed(cl_int error, Site site) noexcept = 0;
+  /// The application has let go of this queue, so it may never end the capture.
   virtual void released(const QueueState& queue) noexcept = 0;
 };
 
@@ -47,7 +47,7 @@ struct QueueState : Tracked {
   /// Whether some graph records it.
   std::atomic<bool> watched{false};
   std::atomic<bool> timed{false};
- std::atomic<std::uint64_t> ran_after_capture{0};  ///< The newest capture that had begun when it last ran a command.
+  std::atomic<std::uint64_t> ran_after_capture{0};  ///< The newest capture that had begun when it last ran a command.
   std::atomic<bool> capturing{false};
   std::atomic<std::size_t> blocked{0};  ///< Blocking commands that have not returned, and so are not logged yet.
   std::atomic<std::uint64_t> serial{0};
@@ -62,7 +62,7 @@ struct QueueState : Tracked {
   std::vector<std::unique_ptr<Log>> logs;
 
   std::shared_ptr<Capture> capture;
- std::shared_ptr<void> fusion_cache;
+  std::shared_ptr<void> fusion_cache;
 
   std::shared_ptr<Capture> current_capture() {
     if (!capturing) return nullptr;

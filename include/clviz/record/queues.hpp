@@ -21,7 +21,7 @@ class QueueTable : public TableOf<QueueState> {
 
   /// Captures, and events that came from them. While there is none, no call need look for one.
   std::atomic<std::size_t> diversions{0};
- std::atomic<std::uint64_t> captures_begun{0};
+  std::atomic<std::uint64_t> captures_begun{0};
 
   /// Starts tracking a queue that has just been made.
   CLVIZ_COLD void add(cl_command_queue queue) {
@@ -55,10 +55,10 @@ class QueueTable : public TableOf<QueueState> {
     if (--state.owners != 0) return;
     if (const auto capture = state.current_capture()) capture->released(state);
     std::shared_ptr<void> fusion_cache;
- const std::lock_guard<std::mutex> lock(mutex);
- {
- const std::lock_guard<SpinLock> guard(state.lock);
- fusion_cache.swap(state.fusion_cache);
+    const std::lock_guard<std::mutex> lock(mutex);
+    {
+      const std::lock_guard<SpinLock> guard(state.lock);
+      fusion_cache.swap(state.fusion_cache);
       for (const auto& log : state.logs) log->rest();
     }
     const Retired oldest = std::exchange(retired_[retirements_++ % retired_.size()], {&state, state.serial});
@@ -136,9 +136,9 @@ class QueueTable : public TableOf<QueueState> {
 
 /// Tells the queue's capture, if it has one, that a call failed. Returns `error`.
 inline cl_int spoil_capture(cl_command_queue queue, cl_int error, Site site = {}) {
- QueueState* state = the<QueueTable>().find(queue);
- if (const auto capture = state != nullptr ? state->current_capture() : nullptr) capture->failed(error, site);
- return error;
+  QueueState* state = the<QueueTable>().find(queue);
+  if (const auto capture = state != nullptr ? state->current_capture() : nullptr) capture->failed(error, site);
+  return error;
 }
 
 /// Owns a queue's state, so that it counts as the same queue for as long as this lives.

@@ -28,10 +28,10 @@ struct SpecialEvent : Tracked {
   Vertex vertex = no_index;  ///< In the capture.
 
   /// Once a live fusion has run its commands, the event of that replay, which this then stands for.
- std::shared_ptr<std::atomic<cl_event>> outcome;
+  std::shared_ptr<std::atomic<cl_event>> outcome;
 
- cl_event alias() const { return outcome != nullptr ? outcome->load() : nullptr; }
- bool is_captured() const { return vertex != no_index; }
+  cl_event alias() const { return outcome != nullptr ? outcome->load() : nullptr; }
+  bool is_captured() const { return vertex != no_index; }
 };
 
 class SpecialEvents : public TableOf<SpecialEvent> {
@@ -43,11 +43,12 @@ class SpecialEvents : public TableOf<SpecialEvent> {
     add(event, [&](SpecialEvent& special) { special.starts = std::move(starts); });
   }
 
-  void add_captured(cl_event event, const std::weak_ptr<Capture>& capture, Vertex vertex, const std::shared_ptr<std::atomic<cl_event>>& outcome) {
+  void add_captured(cl_event event, const std::weak_ptr<Capture>& capture, Vertex vertex,
+                    const std::shared_ptr<std::atomic<cl_event>>& outcome) {
     add(event, [&](SpecialEvent& special) {
       special.capture = capture;
       special.vertex = vertex;
- special.outcome = outcome;
+      special.outcome = outcome;
       ++the<QueueTable>().diversions;
     });
   }
@@ -96,7 +97,7 @@ class SpecialEvents : public TableOf<SpecialEvent> {
     for (cl_event start : std::exchange(special.starts, {})) driver().clReleaseEvent(start);
     if (special.is_captured()) --the<QueueTable>().diversions;
     special.capture.reset();
- special.outcome.reset();
+    special.outcome.reset();
     special.vertex = no_index;
     const std::lock_guard<std::mutex> lock(mutex);
     erase(&special);
@@ -155,8 +156,9 @@ class RealEvents {
 /// `clGetEventProfilingInfo`. A replay is queued, submitted and started when the first of its commands is.
 inline cl_int query_profile(cl_event event, cl_profiling_info name, size_t size, void* value, size_t* size_out) {
   const SpecialEvent* special = the<SpecialEvents>().find(event);
- if (special != nullptr && special->alias() != nullptr) return query_profile(special->alias(), name, size, value, size_out);
- const cl_int error = driver().clGetEventProfilingInfo(event, name, size, value, size_out);
+  if (special != nullptr && special->alias() != nullptr)
+    return query_profile(special->alias(), name, size, value, size_out);
+  const cl_int error = driver().clGetEventProfilingInfo(event, name, size, value, size_out);
   if (error != CL_SUCCESS || special == nullptr || value == nullptr || name > CL_PROFILING_COMMAND_START) return error;
   cl_ulong earliest = special->starts.empty() ? 0 : std::numeric_limits<cl_ulong>::max();
   for (cl_event start : special->starts) {

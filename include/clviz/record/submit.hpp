@@ -214,12 +214,14 @@ CLVIZ_NOINLINE inline std::optional<cl_int> divert(const AnyCommand& command, Ca
     const SpecialEvent* special = the<SpecialEvents>().find(call.wait_list[at]);
     if (special == nullptr || !special->is_captured()) continue;
     capture = special->capture.lock();
-    if (capture == nullptr && special->alias() == nullptr) return fail(CL_INVALID_EVENT_WAIT_LIST, name_of(command.op), stale_event);
+    if (capture == nullptr && special->alias() == nullptr)
+      return fail(CL_INVALID_EVENT_WAIT_LIST, name_of(command.op), stale_event);
     is_changed = true;
   }
-  if (const std::optional<cl_int> outcome = capture != nullptr ? capture->add(command, call) : std::nullopt) return outcome;
+  if (const std::optional<cl_int> outcome = capture != nullptr ? capture->add(command, call) : std::nullopt)
+    return outcome;
   if (queue != nullptr) queue->ran_after_capture = the<QueueTable>().captures_begun.load();
- return is_changed || capture != nullptr ? std::optional(submit(command, call)) : std::nullopt;
+  return is_changed || capture != nullptr ? std::optional(submit(command, call)) : std::nullopt;
 }
 
 CLVIZ_NOINLINE inline std::optional<cl_int> divert(NDRange launch, Call call) {

@@ -70,10 +70,9 @@ class AwaitedEvents {
 
 inline cl_int finish(cl_command_queue queue, Site site = {}) {
   QueueState* state = the<QueueTable>().find(queue);
-  if (const auto capture = state != nullptr ? state->current_capture() : nullptr)
-    {
- if (const cl_int refusal = capture->before_wait(Op::finish, site)) return refusal;
-}
+  if (const auto capture = state != nullptr ? state->current_capture() : nullptr) {
+    if (const cl_int refusal = capture->before_wait(Op::finish, site)) return refusal;
+  }
   if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
   const std::uint64_t serial = state->serial;
   const Stamp horizon = state->committed;
@@ -91,8 +90,8 @@ inline cl_int finish(cl_command_queue queue, Site site = {}) {
 
 inline cl_int wait_for_events(cl_uint count, const cl_event* events, Site site = {}) {
   RealEvents real({events, count});
- if (const cl_int refusal = real.resolve_for_wait(Op::wait_for_events, site)) return refusal;
- events = real.data();
+  if (const cl_int refusal = real.resolve_for_wait(Op::wait_for_events, site)) return refusal;
+  events = real.data();
   const AwaitedEvents awaited({events, count});
   const cl_int error = from_driver(driver().clWaitForEvents(count, events), name_of(Op::wait_for_events));
   if (error == CL_SUCCESS) awaited.log(Op::wait_for_events, site);
@@ -106,9 +105,9 @@ inline cl_int query_event(cl_event event, cl_event_info name, size_t size, void*
     if (name == CL_EVENT_COMMAND_TYPE && !special->is_captured())
       return Reply{size, value, size_out}(command_buffer_type);
     if (name == CL_EVENT_COMMAND_EXECUTION_STATUS && special->is_captured()) {
- if (const cl_int refusal = RealEvents({&event, 1}).resolve_for_wait(Op::poll, site)) return refusal;
- event = special->alias();
-}
+      if (const cl_int refusal = RealEvents({&event, 1}).resolve_for_wait(Op::poll, site)) return refusal;
+      event = special->alias();
+    }
   }
   const cl_int error = from_driver(driver().clGetEventInfo(event, name, size, value, size_out), name_of(Op::poll));
   if (error == CL_SUCCESS && name == CL_EVENT_COMMAND_EXECUTION_STATUS && value != nullptr) {
@@ -128,9 +127,9 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
     void* data;
     Site site;
     FoundEvent event;
- SpecialEvent* special;  ///< Held, so that it is still special in the callback.
+    SpecialEvent* special;  ///< Held, so that it is still special in the callback.
 
- static void CL_CALLBACK run(cl_event done, cl_int outcome, void* self) {
+    static void CL_CALLBACK run(cl_event done, cl_int outcome, void* self) {
       const std::unique_ptr<Relay> relay(static_cast<Relay*>(self));
       // Which thread a driver lends is an accident, so a callback inherits neither its waits nor its scopes.
       ThreadState& thread = this_thread();
@@ -140,25 +139,26 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
       relay->callback(done, outcome, relay->data);
       thread.id = id;
       thread.scope = scope;
- if (relay->special != nullptr) the<SpecialEvents>().drop_owner(*relay->special);
+      if (relay->special != nullptr) the<SpecialEvents>().drop_owner(*relay->special);
     }
   };
   RealEvents real({&event, 1});
- if (const cl_int refusal = real.resolve_for_wait(Op::callback, site)) return refusal;
- event = *real.data();
+  if (const cl_int refusal = real.resolve_for_wait(Op::callback, site)) return refusal;
+  event = *real.data();
   Relay* relay = nullptr;
   if (status == CL_COMPLETE && callback != nullptr) {
- keep_books([&] {
- const FoundEvent found = the<QueueTable>().host.watched ? find_event(event) : FoundEvent();
- SpecialEvent* special = interception() == Interception::process ? the<SpecialEvents>().find(event) : nullptr;
- if (found.queue != nullptr || special != nullptr) relay = new Relay{callback, data, site, found, special};
- if (special != nullptr) ++special->owners;
-});
-}
-const cl_int error = relay != nullptr ? driver().clSetEventCallback(event, status, Relay::run, relay)
+    keep_books([&] {
+      const FoundEvent found = the<QueueTable>().host.watched ? find_event(event) : FoundEvent();
+      SpecialEvent* special = interception() == Interception::process ? the<SpecialEvents>().find(event) : nullptr;
+      if (found.queue != nullptr || special != nullptr) relay = new Relay{callback, data, site, found, special};
+      if (special != nullptr) ++special->owners;
+    });
+  }
+  const cl_int error = relay != nullptr ? driver().clSetEventCallback(event, status, Relay::run, relay)
                                         : driver().clSetEventCallback(event, status, callback, data);
-  if (error != CL_SUCCESS && relay != nullptr && relay->special != nullptr) the<SpecialEvents>().drop_owner(*relay->special);
- if (error != CL_SUCCESS) delete relay;
+  if (error != CL_SUCCESS && relay != nullptr && relay->special != nullptr)
+    the<SpecialEvents>().drop_owner(*relay->special);
+  if (error != CL_SUCCESS) delete relay;
   return from_driver(error, name_of(Op::callback));
 }
 

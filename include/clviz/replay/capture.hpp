@@ -15,11 +15,11 @@ namespace detail {
 class QueueCapture final : public Capture, public std::enable_shared_from_this<QueueCapture> {
  public:
   /// Turns what a live fusion has collected into what is to run.
- using Transform = std::function<std::shared_ptr<Recording>(const std::shared_ptr<Recording>&)>;
+  using Transform = std::function<std::shared_ptr<Recording>(const std::shared_ptr<Recording>&)>;
 
- /// With a `transform` it is a live fusion: instead of failing, it runs what it has and gives way.
- static cl_int begin(cl_command_queue queue, const CommandBufferOptions& options, Transform transform = {}) {
- const char* const call = transform ? "clviz::start_fusion" : "clviz::Queue::begin_capture";
+  /// With a `transform` it is a live fusion: instead of failing, it runs what it has and gives way.
+  static cl_int begin(cl_command_queue queue, const CommandBufferOptions& options, Transform transform = {}) {
+    const char* const call = transform ? "clviz::start_fusion" : "clviz::Queue::begin_capture";
     if (interception() != Interception::process && !options.wrappers_only) {
       return fail(CL_INVALID_OPERATION, call,
                   "without interception, calls that go around the wrappers would run instead of being captured; "
@@ -28,17 +28,19 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     cl_int error = CL_SUCCESS;
     const auto capture = std::make_shared<QueueCapture>();
     capture->recording_ = Recording::create(queue, options, error);
- capture->transform_ = std::move(transform);
- capture->outcome_.reset(new std::atomic<cl_event>(nullptr), [](std::atomic<cl_event>* event) {
- if (*event != nullptr) release_event(*event);
- delete event;
-});
+    capture->transform_ = std::move(transform);
+    capture->outcome_.reset(new std::atomic<cl_event>(nullptr), [](std::atomic<cl_event>* event) {
+      if (*event != nullptr) release_event(*event);
+      delete event;
+    });
     if (error != CL_SUCCESS) return error;
     capture->number_ = ++the<QueueTable>().captures_begun;
- std::unique_lock<std::recursive_mutex> lock(capture->mutex_);
- if (capture->claim(queue)) return CL_SUCCESS;
- lock.unlock();
- return spoil_capture(queue, fail(CL_INVALID_OPERATION, call, "the queue is already capturing, or is not attached to a graph; end that capture first."));
+    std::unique_lock<std::recursive_mutex> lock(capture->mutex_);
+    if (capture->claim(queue)) return CL_SUCCESS;
+    lock.unlock();
+    return spoil_capture(
+        queue, fail(CL_INVALID_OPERATION, call,
+                    "the queue is already capturing, or is not attached to a graph; end that capture first."));
   }
 
   /// The finalized buffer, or null. The queues work as before in either case.
@@ -46,7 +48,7 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     const char* const call = "clviz::Queue::end_capture";
     const std::shared_ptr<QueueCapture> capture = of(queue);
     if (capture == nullptr || capture->transform_) {
- error = fail(CL_INVALID_OPERATION, call, "the queue is not capturing; call begin_capture first.");
+      error = fail(CL_INVALID_OPERATION, call, "the queue is not capturing; call begin_capture first.");
       return nullptr;
     }
     const std::lock_guard<std::recursive_mutex> lock(capture->mutex_);
@@ -76,11 +78,14 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
   std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept override {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (recording_ == nullptr && transform_ && (*outcome_ != nullptr || !has_events_)) return std::nullopt;
-    if (recording_ == nullptr) return fail(CL_INVALID_OPERATION, name_of(command.op), "the capture has just ended on another thread.");
+    if (recording_ == nullptr)
+      return fail(CL_INVALID_OPERATION, name_of(command.op), "the capture has just ended on another thread.");
     cl_int error = CL_OUT_OF_HOST_MEMORY;
     // A live fusion never takes in another queue, whose commands would then wait for it to end, or an empty replay.
-    const bool is_own = !transform_ || (call.queue == recording_->queue() && (command.op != Op::replay || !command.as<Replay>().recording.steps().empty()));
-    if (!without_throwing([&] { error = is_own ? try_to_add(command, call) : CL_INVALID_OPERATION; })) fail_in_driver(error, name_of(command.op));
+    const bool is_own = !transform_ || (call.queue == recording_->queue() &&
+                                        (command.op != Op::replay || !command.as<Replay>().recording.steps().empty()));
+    if (!without_throwing([&] { error = is_own ? try_to_add(command, call) : CL_INVALID_OPERATION; }))
+      fail_in_driver(error, name_of(command.op));
     if (error == CL_SUCCESS) return error;
     if (!transform_) return spoil(error, call.site);
     error = run(false);
@@ -90,19 +95,21 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
   cl_int before_wait(Op op, Site site) noexcept override {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (transform_) return run(false);
-    return spoil(fail(CL_INVALID_OPERATION, name_of(op), "the host cannot wait for captured commands, which do not run yet; wait after the replay."), site);
+    return spoil(fail(CL_INVALID_OPERATION, name_of(op),
+                      "the host cannot wait for captured commands, which do not run yet; wait after the replay."),
+                 site);
   }
 
-void failed(cl_int error, Site site) noexcept override {
- const std::lock_guard<std::recursive_mutex> lock(mutex_);
- if (!transform_) spoil(error, site);
-}
+  void failed(cl_int error, Site site) noexcept override {
+    const std::lock_guard<std::recursive_mutex> lock(mutex_);
+    if (!transform_) spoil(error, site);
+  }
 
-void released(const QueueState& queue) noexcept override {
+  void released(const QueueState& queue) noexcept override {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (recording_ == nullptr) return;
     if (&queue == members_.front()) {
- transform_ ? static_cast<void>(run(false)) : static_cast<void>(stop());
+      transform_ ? static_cast<void>(run(false)) : static_cast<void>(stop());
     } else if (const auto member = std::find(members_.begin(), members_.end(), &queue); member != members_.end()) {
       leave(*std::exchange(*member, nullptr));
     }
@@ -210,7 +217,9 @@ void released(const QueueState& queue) noexcept override {
     if (!claim(queue))
       return {CL_INVALID_OPERATION, "the queue cannot join the capture; make it a clviz::Queue that is in no other."};
     number = recording_->add_queue(queue);
- return unless(state->ran_after_capture < number_, CL_INVALID_OPERATION, "this queue ran commands between the start of the capture and joining it, and replays would lack them; make its first command wait for a captured event.");
+    return unless(state->ran_after_capture < number_, CL_INVALID_OPERATION,
+                  "this queue ran commands between the start of the capture and joining it, and replays would lack "
+                  "them; make its first command wait for a captured event.");
   }
 
   cl_int store(const AnyCommand& command, const Recording::Place& place, Vertex& vertex) {
@@ -218,8 +227,7 @@ void released(const QueueState& queue) noexcept override {
     unsigned char byte = 0;
     std::optional<Storable> stored;
     switch (command.op) {
-      case Op::replay:
- return recording_->add_all(command.as<Replay>().recording, place, vertex);
+      case Op::replay: return recording_->add_all(command.as<Replay>().recording, place, vertex);
       case Op::task: stored = NDRange{command.kernel, 1, nullptr, &one, &one}; break;
       case Op::marker_1_1: stored = Marker{}; break;
       case Op::barrier_1_1:
@@ -242,16 +250,19 @@ void released(const QueueState& queue) noexcept override {
   }
 
   /// Either end of an SVM or USM copy may be the application's own memory.
- bool uses_host_memory(const AnyCommand& command) const {
- const auto is_shared = [&](const void* pointer) {
- return the<SvmAllocations>().around(pointer)[1] != 0 || usm_allocation_around(recording_->target().context, pointer)[1] != 0;
-};
- const auto leaves_shared = [&](const auto& copy) { return !is_shared(copy.source) || !is_shared(copy.target); };
- return command.op == Op::svm_copy ? leaves_shared(command.as<SvmCopy>()) : command.op == Op::usm_copy ? leaves_shared(command.as<UsmCopy>()) : is_host_transfer(command.op);
-}
+  bool uses_host_memory(const AnyCommand& command) const {
+    const auto is_shared = [&](const void* pointer) {
+      return the<SvmAllocations>().around(pointer)[1] != 0 ||
+             usm_allocation_around(recording_->target().context, pointer)[1] != 0;
+    };
+    const auto leaves_shared = [&](const auto& copy) { return !is_shared(copy.source) || !is_shared(copy.target); };
+    return command.op == Op::svm_copy   ? leaves_shared(command.as<SvmCopy>())
+           : command.op == Op::usm_copy ? leaves_shared(command.as<UsmCopy>())
+                                        : is_host_transfer(command.op);
+  }
 
- template <class... Commands>
- static std::optional<Storable> storable(const AnyCommand& command, std::variant<Commands...>* /*kinds*/) {
+  template <class... Commands>
+  static std::optional<Storable> storable(const AnyCommand& command, std::variant<Commands...>* /*kinds*/) {
     std::optional<Storable> stored;
     ((command.op == Commands::op ? static_cast<void>(stored = command.as<Commands>()) : void()), ...);
     return stored;
@@ -264,7 +275,7 @@ void released(const QueueState& queue) noexcept override {
     // Complete, so that a wait which clviz does not see cannot hang.
     clSetUserEventStatus(made, CL_COMPLETE);
     the<SpecialEvents>().add_captured(made, weak_from_this(), vertex, outcome_);
- has_events_ = true;
+    has_events_ = true;
     event = made;
     return CL_SUCCESS;
   }
@@ -296,10 +307,10 @@ void released(const QueueState& queue) noexcept override {
   }
 
   std::recursive_mutex mutex_;
- Transform transform_;
- std::shared_ptr<std::atomic<cl_event>> outcome_;
- bool has_events_ = false;
- std::uint64_t number_ = 0;
+  Transform transform_;
+  std::shared_ptr<std::atomic<cl_event>> outcome_;
+  bool has_events_ = false;
+  std::uint64_t number_ = 0;
   std::shared_ptr<Recording> recording_;  ///< Null once the capture has ended.
   std::vector<QueueState*> members_;      ///< By their numbers in the recording. Null for one that was released.
   cl_int error_ = CL_SUCCESS;

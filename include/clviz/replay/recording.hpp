@@ -53,7 +53,7 @@ class Recording {
 
   std::shared_ptr<Derivation> derivation;
 
- /// Null on failure.
+  /// Null on failure.
   static std::shared_ptr<Recording> create(cl_command_queue queue, const CommandBufferOptions& options, cl_int& error) {
     const char* const call = "clCreateCommandBufferKHR";
     const Target target = target_of(queue);
@@ -132,7 +132,7 @@ class Recording {
     Provenance source{place.site, the<ScopeTable>().within(this_thread().scope, base_scope_.get()), place.queue};
     if (const cl_int error = make_step(command, std::move(kernel), std::move(source), place.call, step)) return error;
     vertex = add_step(std::move(step), place);
-return CL_SUCCESS;
+    return CL_SUCCESS;
   }
 
   /// Stores a copy of another buffer's command.
@@ -172,8 +172,9 @@ return CL_SUCCESS;
 
   /// Takes over the commands of a finalized sibling.
   void take_commands(Recording& other) {
-    std::tie(queues_, ordering_, steps_, dag_, emulation_, native_, choice_) = std::forward_as_tuple(std::move(other.queues_), std::move(other.ordering_),
-        std::move(other.steps_), other.dag_, std::move(other.emulation_), other.native_, other.choice_);
+    std::tie(queues_, ordering_, steps_, dag_, emulation_, native_, choice_) =
+        std::forward_as_tuple(std::move(other.queues_), std::move(other.ordering_), std::move(other.steps_), other.dag_,
+                              std::move(other.emulation_), other.native_, other.choice_);
     info_.reset();
   }
 
@@ -184,8 +185,8 @@ return CL_SUCCESS;
       if (const Fault fault = check_room(op_of(step->command()), other.steps_.size()))
         return fail(fault.code, place.call, fault.text);
       if (const cl_int error = copy(*step, place, copies.emplace_back())) return error;
-}
-const Ordering::Command command{place.queue, 0, Op::replay, place.waits};
+    }
+    const Ordering::Command command{place.queue, 0, Op::replay, place.waits};
     if (copies.empty()) {
       // A marker keeps the order that an empty replay passes on; with an empty list it would add to it.
       if (!place.waits.empty() || queues_[place.queue].in_order) return add(Marker{}, place, vertex);
@@ -246,7 +247,8 @@ const Ordering::Command command{place.queue, 0, Op::replay, place.waits};
   /// Replays on the call's queue, or inlines into the capture that this belongs to.
   cl_int submit(const Call& call) {
     cl_command_queue_properties flags = queue_properties_;
-    if (const Fault fault = check_replay(call, flags)) return spoil_capture(call.queue, fail(fault.code, name_of(Op::replay), fault.text), call.site);
+    if (const Fault fault = check_replay(call, flags))
+      return spoil_capture(call.queue, fail(fault.code, name_of(Op::replay), fault.text), call.site);
     return detail::submit(Replay{*this, flags}, call);
   }
 
@@ -287,13 +289,14 @@ const Ordering::Command command{place.queue, 0, Op::replay, place.waits};
   }
 
   cl_int copy(const Step& step, const Place& place, std::unique_ptr<const Step>& made) const {
- FrozenKernel kernel = step.kernel();
- // Both buffers have their own locks, so they cannot share a kernel object. 
- if (const cl_int error = step.launch() != nullptr ? make_own_kernel(kernel) : CL_SUCCESS) return error;
- return make_step(step.command(), std::move(kernel), {step.source().site, step.source().scope, place.queue}, place.call, made);
-}
+    FrozenKernel kernel = step.kernel();
+    // Both buffers have their own locks, so they cannot share a kernel object.
+    if (const cl_int error = step.launch() != nullptr ? make_own_kernel(kernel) : CL_SUCCESS) return error;
+    return make_step(step.command(), std::move(kernel), {step.source().site, step.source().scope, place.queue},
+                     place.call, made);
+  }
 
-void push(std::unique_ptr<const Step> step) {
+  void push(std::unique_ptr<const Step> step) {
     steps_.push_back(std::move(step));
     if (steps_.back()->launch() != nullptr) last_launch_[steps_.back()->kernel().original()] = steps_.size() - 1;
     if (!steps_.back()->kernel().arguments.is_complete()) ++incomplete_;

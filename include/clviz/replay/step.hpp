@@ -74,9 +74,9 @@ struct FrozenKernel {
 
 /// The base of a visitor of `operands` that cares only for memory objects.
 struct ObjectVisitor {
- static void shared(const void* /*pointer*/) {}
- static void sizes(const size_t* /*values*/, size_t /*count*/ = 3) {}
- static void bytes(const void* /*data*/, size_t /*size*/) {}
+  static void shared(const void* /*pointer*/) {}
+  static void sizes(const size_t* /*values*/, size_t /*count*/ = 3) {}
+  static void bytes(const void* /*data*/, size_t /*size*/) {}
 };
 
 /// Where a command was recorded.
@@ -96,7 +96,7 @@ class Step {
     for (std::size_t index = 0; index < kernel_.arguments.size(); ++index) {
       const Arguments::Slot& slot = kernel_.arguments[index];
       void* const handle = from_word<void>(slot.bits);
- if (slot.is_pointer()) shared(handle);
+      if (slot.is_pointer()) shared(handle);
       if (const MemoryEntry* entry = slot.may_be_handle() ? the<MemoryTable>().find(handle) : nullptr) {
         const bool is_sampler = entry->info->type == MemoryInfo::sampler;
         references_.push_back(is_sampler ? retain(static_cast<cl_sampler>(handle))
@@ -133,7 +133,7 @@ class Step {
   // For `operands`.
   void object(cl_mem memory) { references_.push_back(retain(memory)); }
   void shared(const void* pointer) { references_.push_back(the<SvmAllocations>().hold(pointer)); }
- void sizes(const size_t*& values, size_t count = 3) {
+  void sizes(const size_t*& values, size_t count = 3) {
     if (values == nullptr) return;
     auto& copy = sizes_.at(sizes_used_++);
     std::copy_n(values, count, copy.begin());

@@ -54,7 +54,7 @@ class Update {
   /// Replaces each first object by the second, all at once, so that two can swap.
   void rebind(const std::vector<std::pair<cl_mem, cl_mem>>& pairs, bool all_are_used = true) {
     rebound_ = pairs;
- Rebinding rebinding{{}, pairs, std::vector<bool>(pairs.size())};
+    Rebinding rebinding{{}, pairs, std::vector<bool>(pairs.size())};
     for (const auto& [old, replacement] : pairs) {
       const MemoryInfo* known = old != nullptr ? the<MemoryTable>().info_of(old) : nullptr;
       if (known == nullptr) return refuse(CL_INVALID_MEM_OBJECT, "pass the live object that is to be replaced.");
@@ -83,10 +83,12 @@ class Update {
   }
 
   /// If all that changes is the value of one argument : the command and the index.
- std::optional<std::pair<std::size_t, cl_uint>> only_argument() const { return changes_ == 1 ? last_argument_ : std::nullopt; }
- const std::vector<std::pair<cl_mem, cl_mem>>& rebound() const { return rebound_; }
+  std::optional<std::pair<std::size_t, cl_uint>> only_argument() const {
+    return changes_ == 1 ? last_argument_ : std::nullopt;
+  }
+  const std::vector<std::pair<cl_mem, cl_mem>>& rebound() const { return rebound_; }
 
- cl_int apply() {
+  cl_int apply() {
     Steps made;
     auto draft = drafts_.begin();
     for (; error_ == CL_SUCCESS && draft != drafts_.end(); ++draft) {
@@ -137,10 +139,10 @@ class Update {
       }
       return false;
     }
-    };
+  };
 
   Draft& draft(std::size_t command) {
- ++changes_;
+    ++changes_;
     const auto known = drafts_.find(command);
     if (known != drafts_.end()) return known->second;
     const Step& step = *recording_.steps()[command];
@@ -160,7 +162,7 @@ class Update {
   }
 
   Arguments* arguments_of(std::size_t command, cl_uint index) {
- last_argument_ = {command, index};
+    last_argument_ = {command, index};
     Draft* draft = launch_draft(command, khr::field_arguments);
     if (draft != nullptr && index >= draft->kernel.arguments.size())
       refuse(CL_INVALID_ARG_INDEX, draft->kernel.info->name + " has no argument " + std::to_string(index) + ".");
@@ -171,9 +173,9 @@ class Update {
   const char* call_;
   std::map<std::size_t, Draft> drafts_;
   std::size_t changes_ = 0;
- std::optional<std::pair<std::size_t, cl_uint>> last_argument_;
- std::vector<std::pair<cl_mem, cl_mem>> rebound_;
- cl_int error_ = CL_SUCCESS;
+  std::optional<std::pair<std::size_t, cl_uint>> last_argument_;
+  std::vector<std::pair<cl_mem, cl_mem>> rebound_;
+  cl_int error_ = CL_SUCCESS;
 };
 
 }  // namespace detail

@@ -39,9 +39,12 @@ class Expressions : public Machine {
     advance(at_ + 1);
     Value value = load(assignment());
     if (symbol != "=") value = combine(symbol.substr(0, symbol.size() - 1), load(place), value);
-    if (place.is_element && value.may_be_product) note_store(place.type, {{start, middle}, {middle + 1, at_}, symbol != "=", {}});
+    if (place.is_element && value.may_be_product)
+      note_store(place.type, {{start, middle}, {middle + 1, at_}, symbol != "=", {}});
     store(place, value);
-    return place.variable != nowhere ? load(place) : value.argument != nowhere ? Value{value.type} : convert(value, place.type);
+    return place.variable != nowhere   ? load(place)
+           : value.argument != nowhere ? Value{value.type}
+                                       : convert(value, place.type);
   }
 
   /// A list in braces, or one value.
@@ -58,15 +61,17 @@ class Expressions : public Machine {
 
   Value operand_of_comparison() { return binary(8); }
 
- Value combine(std::string_view symbol, const Value& left, const Value& right) {
+  Value combine(std::string_view symbol, const Value& left, const Value& right) {
     const bool adds = symbol == "+" || symbol == "-";
-    if (adds && left.argument != nowhere && right.argument == nowhere && right.type.pointers == 0) return moved(left, right, symbol == "+" ? 1 : -1);
+    if (adds && left.argument != nowhere && right.argument == nowhere && right.type.pointers == 0)
+      return moved(left, right, symbol == "+" ? 1 : -1);
     if (symbol == "+" && right.argument != nowhere && left.argument == nowhere) return moved(right, left, 1);
     // Comparing or subtracting pointers gives no way to reach memory.
     if (left.argument != nowhere || right.argument != nowhere) return {type_named("int")};
     if (is_among(symbol, " < > <= >= == != ")) return compare(symbol, left, right);
 
-    const Type type = symbol == "<<" || symbol == ">>" ? common_type(left.type, left.type) : common_type(left.type, right.type);
+    const Type type =
+        symbol == "<<" || symbol == ">>" ? common_type(left.type, left.type) : common_type(left.type, right.type);
     const MaybeLinear a = integer(type, left.number).number;
     const MaybeLinear b = integer(type, right.number).number;
     Value result = integer(type, a && b ? calculate(symbol, *a, *b, type) : std::nullopt);
@@ -78,18 +83,20 @@ class Expressions : public Machine {
   void note_store(const Type& element, Reading::Store store) {
     const NumberType number = NumberType::of(element);
     if (!number.is_real()) return;
- store.scalar = number.scalar;
- out_.stores[store.value.first] = store;
- for (std::size_t at = store.target.first; store.multiplies && at < store.target.last; ++at) {
- // Fusion writes the target twice.
- const bool has_effect = unit_[at].text.back() == '=' || unit_[at].is("++") || unit_[at].is("--") || unit_[at].text.substr(0, 4) == "atom" || unit_.function(unit_[at].text) != nullptr;
- if (has_effect) out_.repeats_effect = line();
-}
+    store.scalar = number.scalar;
+    out_.stores[store.value.first] = store;
+    for (std::size_t at = store.target.first; store.multiplies && at < store.target.last; ++at) {
+      // Fusion writes the target twice.
+      const bool has_effect = unit_[at].text.back() == '=' || unit_[at].is("++") || unit_[at].is("--") ||
+                              unit_[at].text.substr(0, 4) == "atom" || unit_.function(unit_[at].text) != nullptr;
+      if (has_effect) out_.repeats_effect = line();
+    }
   }
 
   Value moved(const Value& pointer, const Value& count, std::int64_t sign) const {
     const std::int64_t size = NumberType::of(pointer.type).size();
-    return {pointer.type, size != 0 ? add_scaled(pointer.number, count.number, sign * size, grid_) : std::nullopt, pointer.argument};
+    return {pointer.type, size != 0 ? add_scaled(pointer.number, count.number, sign * size, grid_) : std::nullopt,
+            pointer.argument};
   }
 
   /// C's usual arithmetic conversions. `size_t` counts as 32 bits, whose values are the same in 64.
@@ -97,26 +104,38 @@ class Expressions : public Machine {
     const NumberType a = NumberType::of(left);
     const NumberType b = NumberType::of(right);
     if (!a.is_integer() || !b.is_integer() || left.pointers + right.pointers != 0) return {};
-    const auto rank = [](const NumberType& one) { return one.scalar_size == 8 ? (one.is_unsigned() ? 4 : 2) : one.scalar_size == 0 ? (one.is_unsigned() ? 3 : 0) : one.scalar == "uint" ? 1 : 0; };
+    const auto rank = [](const NumberType& one) {
+      return one.scalar_size == 8   ? (one.is_unsigned() ? 4 : 2)
+             : one.scalar_size == 0 ? (one.is_unsigned() ? 3 : 0)
+             : one.scalar == "uint" ? 1
+                                    : 0;
+    };
     static constexpr std::array<const char*, 5> names{"int", "uint", "long", "size_t", "ulong"};
     return type_named(names[static_cast<std::size_t>(std::max(rank(a), rank(b)))]);
   }
 
   MaybeLinear calculate(std::string_view symbol, const Linear& a, const Linear& b, const Type& type) const {
     if (symbol == "+" || symbol == "-") return add_scaled(a, b, symbol == "+" ? 1 : -1, grid_);
-    if (symbol == "*" && (a.is_constant() || b.is_constant())) return add_scaled(Linear(), a.is_constant() ? b : a, (a.is_constant() ? a : b).constant, grid_);
+    if (symbol == "*" && (a.is_constant() || b.is_constant()))
+      return add_scaled(Linear(), a.is_constant() ? b : a, (a.is_constant() ? a : b).constant, grid_);
     // OpenCL takes a shift's count modulo the width.
     const bool shifts = symbol == "<<" || symbol == ">>";
     if (!b.is_constant() || (shifts && (b.constant < 0 || b.constant >= 32))) return std::nullopt;
     if (symbol == "<<") return add_scaled(Linear(), a, std::int64_t{1} << b.constant, grid_);
-    const auto result = a.is_constant() ? apply_operator(symbol, a.constant, b.constant, NumberType::of(type).is_unsigned()) : std::nullopt;
+    const auto result = a.is_constant()
+                            ? apply_operator(symbol, a.constant, b.constant, NumberType::of(type).is_unsigned())
+                            : std::nullopt;
     return result ? MaybeLinear(Linear{*result}) : std::nullopt;
   }
 
   /// The bounds under which `difference` is negative, if it grows with one axis and with every counter.
   std::optional<Bounds> where_negative(const MaybeLinear& difference) const {
-    if (!difference || !difference->is_of_item() || std::count(difference->item.begin(), difference->item.end(), 0) != 2) return std::nullopt;
-    if (std::any_of(difference->counters.begin(), difference->counters.end(), [](const auto& counter) { return counter.step < 0; })) return std::nullopt;
+    if (!difference || !difference->is_of_item() ||
+        std::count(difference->item.begin(), difference->item.end(), 0) != 2)
+      return std::nullopt;
+    if (std::any_of(difference->counters.begin(), difference->counters.end(),
+                    [](const auto& counter) { return counter.step < 0; }))
+      return std::nullopt;
     Bounds bounds = bounds_;
     for (std::size_t axis = 0; axis < 3; ++axis) {
       const std::int64_t factor = difference->item[axis];
@@ -137,7 +156,8 @@ class Expressions : public Machine {
       result.implies[symbol == "==" ? 1 : 0] = less(a, b, true);
     } else {
       const bool is_less = symbol[0] == '<';
-      result.implies = {less(is_less ? b : a, is_less ? a : b, symbol.size() == 1), less(is_less ? a : b, is_less ? b : a, symbol.size() == 2)};
+      result.implies = {less(is_less ? b : a, is_less ? a : b, symbol.size() == 1),
+                        less(is_less ? a : b, is_less ? b : a, symbol.size() == 2)};
     }
     return result;
   }
@@ -148,11 +168,12 @@ class Expressions : public Machine {
     const Nesting nesting(depth_, out_.doubt, line());
     test = load(test);
     std::array<Value, 2> sides;
-    
+
     conditionally(test.implies[1], [&] { sides[1] = load(expression()); });
     expect(":");
     conditionally(test.implies[0], [&] { sides[0] = load(conditional()); });
-    if (sides[0].argument != nowhere && sides[0].argument == sides[1].argument) return {sides[0].type, std::nullopt, sides[0].argument};
+    if (sides[0].argument != nowhere && sides[0].argument == sides[1].argument)
+      return {sides[0].type, std::nullopt, sides[0].argument};
     escape(sides[0]);
     escape(sides[1]);
     Value result;
@@ -268,7 +289,9 @@ class Expressions : public Machine {
   /// A lane counts as its whole vector. A structure's member may be an array, so there the element is lost sight of.
   Value member_of(Value whole) {
     if (whole.is_element && NumberType::of(whole.type).lanes > 1) return whole;
-    if (whole.is_element) escape(whole, whole.type.is_const || whole.type.space == Type::Space::constant ? Access::read : Access::read_write);
+    if (whole.is_element)
+      escape(whole,
+             whole.type.is_const || whole.type.space == Type::Space::constant ? Access::read : Access::read_write);
     return {};
   }
 
@@ -283,7 +306,8 @@ class Expressions : public Machine {
       expect(")");
       return inner;
     }
-    if (token.kind == Token::Kind::symbol || token.kind == Token::Kind::end || token.kind == Token::Kind::pragma) expect("an expression");
+    if (token.kind == Token::Kind::symbol || token.kind == Token::Kind::end || token.kind == Token::Kind::pragma)
+      expect("an expression");
     advance(at_ + 1);
     if (token.kind == Token::Kind::number) return number(token);
     if (const std::size_t variable = token.is_name() ? find(token.text) : nowhere; variable != nowhere) {
@@ -299,7 +323,10 @@ class Expressions : public Machine {
     Value value;
     // A large constant's type depends on its base, so it stays unknown.
     if (literal && literal->value < 1U << 31U) {
-      value = integer(type_named(literal->is_long ? (literal->is_unsigned ? "ulong" : "long") : literal->is_unsigned ? "uint" : "int"), Linear{static_cast<std::int64_t>(literal->value)});
+      value = integer(type_named(literal->is_long       ? (literal->is_unsigned ? "ulong" : "long")
+                                 : literal->is_unsigned ? "uint"
+                                                        : "int"),
+                      Linear{static_cast<std::int64_t>(literal->value)});
     }
     value.may_be_product = false;
     return value;
@@ -319,14 +346,17 @@ class Expressions : public Machine {
     const auto has_prefix = [&](std::string_view prefix) { return name.substr(0, prefix.size()) == prefix; };
     if (has_prefix("vload") || has_prefix("vstore")) return vector_access(name, arguments, places);
     if (has_prefix("get_")) return work_item_query(name, arguments);
-    if (name == "printf" || name == "asm" || name == "enqueue_kernel" || has_prefix("__")) give_up("it calls " + std::string(name));
+    if (name == "printf" || name == "asm" || name == "enqueue_kernel" || has_prefix("__"))
+      give_up("it calls " + std::string(name));
     out_.uses_groups = out_.uses_groups || name.find("group") != std::string_view::npos || name == "barrier";
     if (is_among(name, " mul24 mad24 ") && arguments.size() >= 2 && is_small(arguments[0]) && is_small(arguments[1])) {
       const Value product = combine("*", arguments[0], arguments[1]);
       return arguments.size() == 3 ? combine("+", product, arguments[2]) : product;
     }
     for (const Value& argument : arguments) {
-      if (name != "prefetch") escape(argument, argument.type.is_const || argument.type.space == Type::Space::constant ? Access::read : Access::read_write);
+      if (name != "prefetch")
+        escape(argument, argument.type.is_const || argument.type.space == Type::Space::constant ? Access::read
+                                                                                                : Access::read_write);
     }
     Value result;
     result.may_be_product = !has_prefix("as_") || arguments.empty() || arguments[0].may_be_product;
@@ -334,14 +364,18 @@ class Expressions : public Machine {
   }
 
   bool is_small(const Value& value) const {
-    return value.number && value.number->range(grid_, bounds_)[0] >= 0 && value.number->range(grid_, bounds_)[1] < 0x1p23;
+    return value.number && value.number->range(grid_, bounds_)[0] >= 0 &&
+           value.number->range(grid_, bounds_)[1] < 0x1p23;
   }
 
-  Value vector_access(std::string_view name, const std::vector<Value>& arguments, const std::vector<TokenRange>& places) {
+  Value vector_access(std::string_view name, const std::vector<Value>& arguments,
+                      const std::vector<TokenRange>& places) {
     const bool stores = name[1] == 's';
-    if (arguments.size() != (stores ? 3U : 2U)) return give_up(std::string(name) + " has the wrong number of arguments"), Value();
+    if (arguments.size() != (stores ? 3U : 2U))
+      return give_up(std::string(name) + " has the wrong number of arguments"), Value();
     const std::size_t digits = name.find_first_of("0123456789");
-    const std::string_view width = digits != std::string_view::npos ? name.substr(digits, name.find('_', digits) - digits) : "1";
+    const std::string_view width =
+        digits != std::string_view::npos ? name.substr(digits, name.find('_', digits) - digits) : "1";
     const std::int64_t lanes = is_among(width, " 1 2 3 4 8 16 ") ? std::stoi(std::string(width)) : 0;
     Value place = arguments.back();
     const std::int64_t size = lanes * NumberType::of(place.type).size();
@@ -349,8 +383,11 @@ class Expressions : public Machine {
     const std::int64_t stride = lanes == 3 && name.find("a_half") != std::string_view::npos ? size / 3 * 4 : size;
     place.number = add_scaled(place.number, arguments[arguments.size() - 2].number, stride, grid_);
     touch(place, stores ? Access::write : Access::read, size);
-    if (places.back().last == places.back().first + 1) note_index(places.back().first, places[places.size() - 2], stride);
-    if (stores && place.argument != nowhere && arguments[0].may_be_product && name.find("half") == std::string_view::npos) note_store(place.type, {{}, places[0], false, {}});
+    if (places.back().last == places.back().first + 1)
+      note_index(places.back().first, places[places.size() - 2], stride);
+    if (stores && place.argument != nowhere && arguments[0].may_be_product &&
+        name.find("half") == std::string_view::npos)
+      note_store(place.type, {{}, places[0], false, {}});
     Value loaded;
     loaded.may_be_product = false;
     return loaded;
@@ -358,7 +395,8 @@ class Expressions : public Machine {
 
   Value work_item_query(std::string_view name, const std::vector<Value>& arguments) {
     const bool is_image = name.substr(0, 9) == "get_image";
-    out_.uses_groups = out_.uses_groups || !(is_image || is_among(name, " get_global_id get_global_size get_global_offset get_work_dim "));
+    out_.uses_groups = out_.uses_groups ||
+                       !(is_image || is_among(name, " get_global_id get_global_size get_global_offset get_work_dim "));
     const auto axis = static_cast<std::size_t>(arguments.size() == 1 ? constant_of(arguments[0]).value_or(-1) : -1);
     if (!has_grid_ || axis >= 3) return {};
     const std::int64_t local = grid_.local[axis];

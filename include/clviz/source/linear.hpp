@@ -48,7 +48,8 @@ struct Linear {
   std::array<double, 2> range(const Grid& grid, const Bounds& bounds) const {
     std::array<double, 2> ends{static_cast<double>(constant), static_cast<double>(constant)};
     const auto add = [&](std::int64_t factor, std::int64_t count) {
-      ends[factor > 0 ? 1 : 0] += static_cast<double>(factor) * static_cast<double>(std::max<std::int64_t>(count - 1, 0));
+      ends[factor > 0 ? 1 : 0] +=
+          static_cast<double>(factor) * static_cast<double>(std::max<std::int64_t>(count - 1, 0));
     };
     for (std::size_t axis = 0; axis < 3; ++axis) {
       const std::int64_t local = grid.local[axis];
@@ -68,7 +69,9 @@ inline MaybeLinear add_scaled(MaybeLinear left, const MaybeLinear& right, std::i
   if (!left || !right) return std::nullopt;
   bool fits = true;
   const auto add = [&](std::int64_t& sum, std::int64_t term) {
-    fits = fits && std::abs(static_cast<double>(sum)) + std::abs(static_cast<double>(term) * static_cast<double>(factor)) < Linear::largest;
+    fits =
+        fits && std::abs(static_cast<double>(sum)) + std::abs(static_cast<double>(term) * static_cast<double>(factor)) <
+                    Linear::largest;
     if (fits) sum += term * factor;
   };
   add(left->constant, right->constant);

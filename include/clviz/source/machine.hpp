@@ -30,12 +30,12 @@ struct Reading {
   };
 
   std::vector<Touch> touches;
-  std::set<const Function*> functions;  ///< The kernel and all that it calls.
-  std::map<std::size_t, Store> stores;  ///< By where the value starts.
+  std::set<const Function*> functions;   ///< The kernel and all that it calls.
+  std::map<std::size_t, Store> stores;   ///< By where the value starts.
   std::map<std::size_t, Index> indexes;  ///< By where the parameter is named.
   std::vector<TokenRange> local_declarations;
   bool uses_groups = false;
- unsigned repeats_effect = 0;  ///< The line of a `*=` whose target may have a side effect.
+  unsigned repeats_effect = 0;  ///< The line of a `*=` whose target may have a side effect.
   Doubt doubt;
 
   Access access(std::size_t argument) const {
@@ -103,13 +103,16 @@ class Machine {
   }
 
   static std::optional<std::int64_t> constant_of(const Value& value) {
-    return value.argument == nowhere && value.number && value.number->is_constant() ? std::optional(value.number->constant) : std::nullopt;
+    return value.argument == nowhere && value.number && value.number->is_constant()
+               ? std::optional(value.number->constant)
+               : std::nullopt;
   }
 
   void touch(const Value& place, Access access, std::int64_t size) {
     if (place.argument == nowhere || rehearsals_ != 0) return;
     const NumberType element = NumberType::of(place.type);
-    out_.touches.push_back({place.argument, access, place.number, size, bounds_, size != 0 ? element.without_sign() : "", line()});
+    out_.touches.push_back(
+        {place.argument, access, place.number, size, bounds_, size != 0 ? element.without_sign() : "", line()});
     if (out_.touches.size() > 4096) give_up("it touches memory in more than 4,096 places");
   }
 
@@ -157,7 +160,8 @@ class Machine {
   }
 
   void declare(std::string_view name, Value value) {
-    if (const std::size_t outer = find(name); outer != nowhere && variables_[outer].is_hoisted) give_up("a name hides a local array");
+    if (const std::size_t outer = find(name); outer != nowhere && variables_[outer].is_hoisted)
+      give_up("a name hides a local array");
     if (variables_.size() == 1024) give_up("it has more than 1,024 variables");
     value.implies = {};
     variables_.push_back({name, std::move(value), region_});
@@ -170,7 +174,9 @@ class Machine {
     return nowhere;
   }
 
-  bool starts_type(std::size_t at) const { return !out_.doubt && unit_.starts_type(unit_[at]) && find(unit_[at].text) == nowhere; }
+  bool starts_type(std::size_t at) const {
+    return !out_.doubt && unit_.starts_type(unit_[at]) && find(unit_[at].text) == nowhere;
+  }
 
   const Unit& unit_;
   bool has_grid_;

@@ -23,8 +23,10 @@ class Reader final : public Expressions {
       if (parameter.type.pointers != 0 && !is_local) {
         arguments.push_back({parameter.type, Linear(), index});
       } else {
-        const bool is_known = index < integers.size() && integers[index] && std::abs(static_cast<double>(*integers[index])) < Linear::largest;
-        arguments.push_back(reader.integer(parameter.type, is_known ? MaybeLinear(Linear{*integers[index]}) : std::nullopt));
+        const bool is_known = index < integers.size() && integers[index] &&
+                              std::abs(static_cast<double>(*integers[index])) < Linear::largest;
+        arguments.push_back(
+            reader.integer(parameter.type, is_known ? MaybeLinear(Linear{*integers[index]}) : std::nullopt));
       }
     }
     reader.call(kernel, arguments);
@@ -45,7 +47,8 @@ class Reader final : public Expressions {
   Value call(const Function& function, const std::vector<Value>& arguments) override {
     const Nesting nesting(depth_, out_.doubt, line());
     if (function.is_overloaded) give_up(std::string(function.name) + " is overloaded");
-    if (arguments.size() != function.parameters.size()) give_up(std::string(function.name) + " has the wrong number of arguments");
+    if (arguments.size() != function.parameters.size())
+      give_up(std::string(function.name) + " has the wrong number of arguments");
     if (function.is_kernel && !frames_.empty()) give_up("it calls another kernel");
     if (out_.doubt) return {};
     out_.functions.insert(&function);
@@ -81,14 +84,15 @@ class Reader final : public Expressions {
     if (take("break") || take("continue")) return expect(";"), true;
     if (peek().is("for") || peek().is("while") || peek().is("do") || peek().is("switch")) return loop(), false;
     if (take("case") || take("default")) {
- if (label_ + 1 != at_) give_up("a label is inside another statement");
+      if (label_ + 1 != at_) give_up("a label is inside another statement");
       if (!peek().is(":")) advance_to(":");
       return expect(":"), false;
     }
-    if (peek().is("goto") || peek().is("typedef") || peek().is("enum")) give_up("it has " + std::string(peek().text) + " in a function");
+    if (peek().is("goto") || peek().is("typedef") || peek().is("enum"))
+      give_up("it has " + std::string(peek().text) + " in a function");
     starts_type(at_) ? declaration() : static_cast<void>(load(expression()));
- expect(";");
- return false;
+    expect(";");
+    return false;
   }
 
   void advance_to(std::string_view spelling) {
@@ -105,8 +109,9 @@ class Reader final : public Expressions {
       // A label is reached without the guards, or the assignments, above it.
       if (peek().is("case") || peek().is("default")) {
         bounds_ = before;
- label_ = at_;
- if (block_ != switch_block_ || variables_.size() != outer) give_up("a label is inside a block or after a declaration");
+        label_ = at_;
+        if (block_ != switch_block_ || variables_.size() != outer)
+          give_up("a label is inside a block or after a declaration");
       }
       leaves = statement() || leaves;
     }
@@ -136,7 +141,7 @@ class Reader final : public Expressions {
     if (!peek().is(";")) {
       const Value value = convert(load(expression()), frames_.back().type);
       Frame& frame = frames_.back();
-      
+
       const bool is_only = !frame.result && frame.region == region_;
       if (!is_only) escape(value);
       if (!is_only && frame.result) escape(*frame.result);
@@ -228,7 +233,8 @@ class Reader final : public Expressions {
     const bool is_disturbed = rehearse(counter, [&] { run_test(), run_body(); });
     rehearse(nowhere, run_update);
     conditionally(std::nullopt, [&] {
-      if (counter != nowhere && !is_disturbed && !variables_[counter].is_escaped) variables_[counter].value = counted(first, counter, test, update);
+      if (counter != nowhere && !is_disturbed && !variables_[counter].is_escaped)
+        variables_[counter].value = counted(first, counter, test, update);
       narrow(run_test().implies[1]);
       run_body();
       const std::size_t end = at_;
@@ -241,7 +247,6 @@ class Reader final : public Expressions {
 
   /// The counter of `for (...; i < limit; i += step)` in its body, if the limit and the step are constants.
   Value counted(const Value& first, std::size_t counter, std::size_t test, std::size_t update) {
-    
     const std::string_view name = variables_[counter].name;
     if (first.argument != nowhere || !first.number) return variables_[counter].value;
     const auto evaluate = [&](std::size_t at, std::string_view end, bool is_operand) {
@@ -249,12 +254,18 @@ class Reader final : public Expressions {
       rehearse(nowhere, [&] { at_ = at, value = load(is_operand ? operand_of_comparison() : assignment()); });
       return peek().is(end) ? constant_of(value) : std::nullopt;
     };
-    const bool is_increment = ((unit_[update].is(name) && unit_[update + 1].is("++")) || (unit_[update].is("++") && unit_[update + 1].is(name))) && unit_[update + 2].is(")");
-    const auto step = is_increment ? std::optional<std::int64_t>(1) : unit_[update].is(name) && unit_[update + 1].is("+=") ? evaluate(update + 2, ")", false) : std::nullopt;
+    const bool is_increment = ((unit_[update].is(name) && unit_[update + 1].is("++")) ||
+                               (unit_[update].is("++") && unit_[update + 1].is(name))) &&
+                              unit_[update + 2].is(")");
+    const auto step = is_increment                                           ? std::optional<std::int64_t>(1)
+                      : unit_[update].is(name) && unit_[update + 1].is("+=") ? evaluate(update + 2, ")", false)
+                                                                             : std::nullopt;
     const auto limit = evaluate(test + 2, ";", true);
     const double lowest = first.number->range(grid_, bounds_)[0];
     // Nothing may be negative, in case the comparison is unsigned, and the last step must not wrap.
-    if (!step || !limit || *step <= 0 || *limit < 0 || lowest < 0 || !NumberType::of(first.type).holds({0, static_cast<double>(*limit + *step)})) return variables_[counter].value;
+    if (!step || !limit || *step <= 0 || *limit < 0 || lowest < 0 ||
+        !NumberType::of(first.type).holds({0, static_cast<double>(*limit + *step)}))
+      return variables_[counter].value;
     const std::int64_t distance = *limit + (unit_[test + 1].is("<=") ? 1 : 0) - static_cast<std::int64_t>(lowest);
     Linear steps;
     steps.counters.push_back({++regions_, *step, std::max<std::int64_t>((distance + *step - 1) / *step, 1)});
@@ -264,7 +275,7 @@ class Reader final : public Expressions {
   std::vector<Frame> frames_;
   std::size_t block_ = 0;
   std::size_t switch_block_ = nowhere;
- std::size_t label_ = 0;
+  std::size_t label_ = 0;
 };
 
 }  // namespace detail

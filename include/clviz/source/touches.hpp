@@ -60,7 +60,8 @@ inline bool stay_within_item(const Touch& first, const Touch& second) {
       const std::int64_t step = std::abs(counter.step);
       if (static_cast<double>(step) * static_cast<double>(counter.count) > Linear::largest) return false;
       if (counter.step < 0) starts[side] -= step * (counter.count - 1);
-      auto same = std::find_if(digits.begin(), digits.end(), [&](const Digit& digit) { return !digit.is_axis && digit.step == step; });
+      auto same = std::find_if(digits.begin(), digits.end(),
+                               [&](const Digit& digit) { return !digit.is_axis && digit.step == step; });
       if (same == digits.end()) same = digits.insert(same, {step, {1, 1}, false});
       same->counts[side] += counter.count - 1;
     }

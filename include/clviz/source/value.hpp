@@ -24,7 +24,10 @@ struct NumberType {
     if (!Unit::is_number_type(type.base)) return {};
     const std::size_t digits = std::min(type.base.find_first_of("0123456789"), type.base.size());
     const std::string scalar = type.base.substr(0, digits);
-    const std::int64_t size = is_among(scalar, " char uchar ") ? 1 : is_among(scalar, " short ushort half ") ? 2 : is_among(scalar, " long ulong double ") ? 8 : 4;
+    const std::int64_t size = is_among(scalar, " char uchar ")          ? 1
+                              : is_among(scalar, " short ushort half ") ? 2
+                              : is_among(scalar, " long ulong double ") ? 8
+                                                                        : 4;
     return {scalar, size, digits == type.base.size() ? 1 : std::stoi(type.base.substr(digits))};
   }
 
@@ -35,7 +38,9 @@ struct NumberType {
   std::string without_sign() const { return scalar.substr(is_unsigned() ? 1 : 0); }
 
   bool holds(const std::array<double, 2>& range) const {
-    const double limit = std::min(std::ldexp(1.0, static_cast<int>(8 * (scalar_size != 0 ? scalar_size : 4)) - (is_unsigned() ? 0 : 1)), Linear::largest);
+    const double limit =
+        std::min(std::ldexp(1.0, static_cast<int>(8 * (scalar_size != 0 ? scalar_size : 4)) - (is_unsigned() ? 0 : 1)),
+                 Linear::largest);
     return is_integer() && range[0] >= (is_unsigned() ? 0 : -limit) && range[1] < limit;
   }
 };
