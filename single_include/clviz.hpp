@@ -1414,6 +1414,7 @@ struct KernelInfo : Info {
   std::size_t argument_count = 0;
   std::vector<Access> declared;                ///< For each argument, if the driver says.
   std::shared_ptr<const ProgramText> program;  ///< Null unless it was built from source.
+  std::string merged;                          ///< What a fused kernel stands for, a line for each kernel name.
 };
 
 struct ScopeInfo : Info {
@@ -5105,6 +5106,7 @@ class Labels {
   /// The node's name, and below it the device memory of a command that is not a launch.
   void append_title(std::string& out, const Node& node) {
     out += node.name();
+    if (node.data().launch != nullptr) out += node.data().launched().kernel().merged;
     std::size_t shown = 0;
     Access previous = Access::none;
     node.data().described().for_each_field([&](const Field& field) {
@@ -14043,6 +14045,8 @@ struct FusionNote {
   std::string kernel;
   unsigned line;  ///< In the kernel's source, or zero.
   std::string reason;
+  std::string source = {};     ///< The generated OpenCL C, also where it did not build.
+  std::string build_log = {};  ///< Of a build that failed.
 };
 
 CLVIZ_END_NAMESPACE
@@ -14146,7 +14150,7 @@ struct FusableProgram {
   }
 };
 
-/// Keeps what fusing again, after an update or on a live queue, would work out and build again.
+/// Keeps what fusing the same commands again would work out and build again.
 class FusionCache {
  public:
   std::mutex mutex;
@@ -14162,7 +14166,8 @@ class FusionCache {
 
   struct Built {
     std::shared_ptr<_cl_program> program;
-    std::string failure;  ///< The first error of the build log.
+    std::string failure;  ///< The first error of the log.
+    std::string log = {};
   };
 
   Built build(const std::string& source, const std::string& options) {
@@ -14179,8 +14184,10 @@ class FusionCache {
     if (error == CL_SUCCESS) return known = {program, {}};
     const std::string log = build_text(made, target_.device, CL_PROGRAM_BUILD_LOG);
     const std::size_t start = std::min(log.find("error"), log.size());
-    return known = {nullptr, "error " + std::to_string(error) + ", " +
-                                 log.substr(start, std::min<std::size_t>(log.find('\n', start) - start, 200))};
+    return known = {nullptr,
+                    "error " + std::to_string(error) + ", " +
+                        log.substr(start, std::min<std::size_t>(log.find('\n', start) - start, 200)),
+                    log};
   }
 
  private:
@@ -14780,16 +14787,18 @@ class Generator {
     const std::string& own = known->second;
     if (!is_new) return own;
     const Bounds& size = stage.grid.global;
+    const std::string linkage =
+        stage.program->has_option("-cl-std=CL1.1") ? "" : "static inline ";  // `static` came with 1.2.
     if (is_smaller)
       source += fmt::format(
-          "static size_t {}get_global_size(uint d) {{ return d == 0 ? {}u : d == 1 ? {}u : d == 2 ? {}u : 1u; }}\n",
+          "{}size_t {}get_global_size(uint d) {{ return d == 0 ? {}u : d == 1 ? {}u : d == 2 ? {}u : 1u; }}\n", linkage,
           own, size[0], size[1], size[2]);
     std::string definitions;
     for (const Function* function : stage.reading.functions) {
       const Edits none{edits.before, {}, edits.after, {}, edits.repeats};
       const Edits& own_edits = function == stage.kernel ? edits : none;
       const std::string head =
-          "static inline __attribute__((always_inline)) " + head_of(stage, *function, program, own, own_edits);
+          linkage + "__attribute__((always_inline)) " + head_of(stage, *function, program, own, own_edits);
       source += head + ";\n";
       definitions += "#pragma " + contraction_at(*stage.program, function->whole.first) + '\n' + head +
                      text(stage, function->body, program, own, own_edits) + '\n';
@@ -14985,8 +14994,10 @@ class Fuser {
       end = at + 1;
     }
     if (group.stages.size() > 1) {
-      if (const Doubt failure = add_fused(group, first, end)) {
-        if (max_stages == Group::max_stages) note(*start, failure);
+      FusionNote outcome = add_fused(group, first, end);
+      const bool is_fused = outcome.is_fused;
+      if (is_fused || max_stages == Group::max_stages) notes.push_back(std::move(outcome));
+      if (!is_fused) {
         // Each retry is a build, so one that fails for a reason other than size soon gives up.
         return add_from(first, ++failures_ <= 12 ? group.stages.size() / 2 : 1);
       }
@@ -15011,7 +15022,8 @@ class Fuser {
 
   void add_unfused(Vertex vertex) {
     wait_for_sources(vertex, vertex + 1);
-    if (items_[vertex].step == nullptr && is_chain_) return;
+    // Nothing waits for a last junction, and finalizing makes its own.
+    if (items_[vertex].step == nullptr && (is_chain_ || vertex + 1 == items_.size())) return;
     // A barrier's effect on later commands is in their wait lists now.
     const bool is_marker = items_[vertex].only_orders() && !is_chain_;
     error_ = is_marker ? result_->add(Marker{}, place_, new_vertex_[vertex])
@@ -15067,16 +15079,37 @@ class Fuser {
     }
   }
 
-  Doubt add_fused(const Group& group, Vertex first, Vertex end) {
+  /// The kernel names in order of first use, with counts.
+  static std::string merged_names(const Group& group) {
+    constexpr std::size_t max_names = 8;
+    std::vector<std::string_view> names;
+    std::map<std::string_view, std::size_t> counts;
+    for (const Stage* stage : group.stages) {
+      if (counts[stage->name()]++ == 0) names.emplace_back(stage->name());
+    }
+    std::string text;
+    for (std::size_t at = 0; at < std::min(names.size(), max_names); ++at)
+      text += fmt::format("\n{} x{}", names[at], counts[names[at]]);
+    return names.size() > max_names ? fmt::format("{}\nand {} more", text, names.size() - max_names) : text;
+  }
+
+  FusionNote add_fused(const Group& group, Vertex first, Vertex end) {
     const std::vector<Promotion> promotions = plan_promotions(group, first, end);
     const Generator generated(group, promotions);
     const FusionCache::Built built = cache_.build(generated.source, group.stages[0]->program->options);
-    if (built.program == nullptr) return {0, "the fused kernel did not build: " + built.failure};
+    const Stage& start = *group.stages.front();
+    const auto failure = [&](std::string reason) {
+      return FusionNote{start.command,     start.command,    false,    start.name(), 0,
+                        std::move(reason), generated.source, built.log};
+    };
+    if (built.program == nullptr) return failure("the fused kernel did not build: " + built.failure);
     cl_int error = CL_SUCCESS;
     FrozenKernel kernel;
     kernel.original = cl::Kernel(clCreateKernel(built.program.get(), generated.name.c_str(), &error));
-    if (error != CL_SUCCESS) return {0, "the fused kernel could not be created"};
-    kernel.info = describe_kernel(kernel.original());
+    if (error != CL_SUCCESS) return failure("the fused kernel could not be created");
+    const auto info = std::make_shared<KernelInfo>(*describe_kernel(kernel.original()));
+    info->merged = merged_names(group);
+    kernel.info = info;
     kernel.arguments = Arguments(generated.parameters.size());
     for (std::size_t at = 0; at < generated.parameters.size(); ++at) {
       const auto& [stage, index] = generated.parameters[at];
@@ -15097,7 +15130,7 @@ class Fuser {
     if (result_->make_own_kernel(kernel) != CL_SUCCESS ||
         result_->make_step(launch, kernel, {source.site, source.scope, place_.queue}, place_.call, step) !=
             CL_SUCCESS) {
-      return {0, "the fused kernel is beyond the device's limits: " + last_error()};
+      return failure("the fused kernel is beyond the device's limits: " + last_error());
     }
 
     wait_for_sources(first, end);
@@ -15109,10 +15142,14 @@ class Fuser {
     }
     for (const Promotion& promotion : promotions) promoted.push_back(promotion.buffer);
     const auto barriers = std::count(group.follows_barrier.begin(), group.follows_barrier.end(), true);
-    notes.push_back({group.stages.front()->command, group.stages.back()->command, true, generated.name, 0,
-                     fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers,
-                                 promotions.size())});
-    return {};
+    return {
+        start.command,
+        group.stages.back()->command,
+        true,
+        generated.name,
+        0,
+        fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers, promotions.size()),
+        generated.source};
   }
 
   const Recording& original_;
@@ -15312,12 +15349,15 @@ namespace detail {
 /// Null unless `fuse` made the buffer. The buffer's lock is held.
 inline Fusion* fusion_of(const Recording& recording) { return static_cast<Fusion*>(recording.derivation.get()); }
 
-inline std::shared_ptr<FusionCache> fusion_cache_of(cl_command_queue queue, const Target& target) {
-  QueueState& state = *the<QueueTable>().find(queue);
-  const auto made = std::make_shared<FusionCache>(target);
-  const std::lock_guard<SpinLock> guard(state.lock);
-  if (state.fusion_cache == nullptr) state.fusion_cache = made;
-  return std::static_pointer_cast<FusionCache>(state.fusion_cache);
+/// The cache lives as long as the queue. A queue whose release clviz would not see gets a new one each time.
+inline std::shared_ptr<FusionCache> fusion_cache_of(const Recording& recording) {
+  auto made = std::make_shared<FusionCache>(recording.target());
+  QueueState* state = the<QueueTable>().find(recording.queue());
+  if (state == nullptr) return made;
+  const std::lock_guard<SpinLock> guard(state->lock);
+  if (state->owners <= 0) return made;
+  if (state->fusion_cache == nullptr) state->fusion_cache = made;
+  return std::static_pointer_cast<FusionCache>(state->fusion_cache);
 }
 
 }  // namespace detail
@@ -15334,7 +15374,7 @@ inline CommandBuffer fuse(const CommandBuffer& buffer, const FusionOptions& opti
       fused = (earlier != nullptr ? earlier->original : recording)->clone(code);
   }
   if (fused != nullptr) {
-    fused = detail::Fusion::make(fused, options, std::make_shared<detail::FusionCache>(fused->target()), code);
+    fused = detail::Fusion::make(fused, options, detail::fusion_cache_of(*fused), code);
   } else if (code == CL_SUCCESS) {
     code = detail::fail(CL_INVALID_OPERATION, "clviz::fuse",
                         "pass a finalized buffer whose kernels have all their arguments.");
@@ -15428,8 +15468,7 @@ inline cl_int start_fusion(const cl::CommandQueue& queue, const FusionOptions& o
   collecting.wrappers_only = wrappers_only;
   return detail::raise(QueueCapture::begin(queue(), collecting, [options](const std::shared_ptr<Recording>& collected) {
     cl_int error = CL_SUCCESS;
-    const auto fused =
-        Fusion::make(collected, options, fusion_cache_of(collected->queue(), collected->target()), error);
+    const auto fused = Fusion::make(collected, options, fusion_cache_of(*collected), error);
     return fused != nullptr ? fused : collected;
   }));
 }

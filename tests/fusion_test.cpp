@@ -26,6 +26,8 @@ TEST_CASE_METHOD(FusionRig, "kernels of different programs fuse although their n
   queue.finish();
   CHECK(read(x)[2] == ((before[2] * 3 - 4 + 9) * 5 - 4 + 9));
   CHECK(names() == Names{"fused_k_to_k"});
+  CHECK(has(dot(), R"(fused_k_to_k\nk x2)"));
+  CHECK(has(clviz::fusion_notes(fused).at(0).source, "kernel void fused_k_to_k("));
 }
 
 TEST_CASE_METHOD(FusionRig, "products are rounded between stages as they are in memory", "[fusion]") {
@@ -79,6 +81,31 @@ TEST_CASE_METHOD(FusionRig, "ranges of different sizes fuse under a guard, unles
   stage(std::string("a[i] = get_global_size(0)") + (knows_groups ? " + get_group_id(0);" : ";"), x, y, 9, 3);
   stage("b[i] = a[i] + get_global_size(0);", x, y, 512);
   CHECK(fuse() == (knows_groups ? 2 : 1));
+}
+
+TEST_CASE_METHOD(FusionRig, "OpenCL C 1.1 fuses", "[fusion]") {
+  build_options = "-cl-std=CL1.1";
+  stage("a[i] = get_global_size(0);", x, y, 8);
+  stage("b[i] = a[i];", x, y);
+  CHECK(fuse() == 1);
+}
+
+TEST_CASE_METHOD(FusionRig, "a fused kernel that does not build leaves the commands, its source and its log",
+                 "[fusion]") {
+  // The reader cannot know that the compiler defines this, so the fused source checks.
+  for (const char* step : {"a[i] += 1;", "a[i] *= 3;"})
+    stage(std::string("\n#ifdef __clang__\n") + step + "\n#endif\n", x, y);
+  commands.finalizeCommandBuffer();
+  fused = clviz::fuse(commands);
+  CHECK(fused.size() == 2);
+  const clviz::FusionNote note = clviz::fusion_notes(fused).at(0);
+  CHECK(has(note.reason, "did not build"));
+  CHECK(has(note.source, "kernel void fused_k_to_k("));
+  CHECK(has(note.build_log, "does not define __clang__ as expected"));
+  const Ints before = read(x);
+  queue.enqueueCommandBuffer(fused);
+  queue.finish();
+  CHECK(read(x)[1] == (before[1] + 1) * 3);
 }
 
 TEST_CASE_METHOD(FusionRig, "an empty buffer fuses to nothing, and an unfinished one is refused", "[fusion]") {

@@ -18,12 +18,15 @@ namespace detail {
 /// Null unless `fuse` made the buffer. The buffer's lock is held.
 inline Fusion* fusion_of(const Recording& recording) { return static_cast<Fusion*>(recording.derivation.get()); }
 
-inline std::shared_ptr<FusionCache> fusion_cache_of(cl_command_queue queue, const Target& target) {
-  QueueState& state = *the<QueueTable>().find(queue);
-  const auto made = std::make_shared<FusionCache>(target);
-  const std::lock_guard<SpinLock> guard(state.lock);
-  if (state.fusion_cache == nullptr) state.fusion_cache = made;
-  return std::static_pointer_cast<FusionCache>(state.fusion_cache);
+/// The cache lives as long as the queue. A queue whose release clviz would not see gets a new one each time.
+inline std::shared_ptr<FusionCache> fusion_cache_of(const Recording& recording) {
+  auto made = std::make_shared<FusionCache>(recording.target());
+  QueueState* state = the<QueueTable>().find(recording.queue());
+  if (state == nullptr) return made;
+  const std::lock_guard<SpinLock> guard(state->lock);
+  if (state->owners <= 0) return made;
+  if (state->fusion_cache == nullptr) state->fusion_cache = made;
+  return std::static_pointer_cast<FusionCache>(state->fusion_cache);
 }
 
 }  // namespace detail
@@ -40,7 +43,7 @@ inline CommandBuffer fuse(const CommandBuffer& buffer, const FusionOptions& opti
       fused = (earlier != nullptr ? earlier->original : recording)->clone(code);
   }
   if (fused != nullptr) {
-    fused = detail::Fusion::make(fused, options, std::make_shared<detail::FusionCache>(fused->target()), code);
+    fused = detail::Fusion::make(fused, options, detail::fusion_cache_of(*fused), code);
   } else if (code == CL_SUCCESS) {
     code = detail::fail(CL_INVALID_OPERATION, "clviz::fuse",
                         "pass a finalized buffer whose kernels have all their arguments.");
@@ -134,8 +137,7 @@ inline cl_int start_fusion(const cl::CommandQueue& queue, const FusionOptions& o
   collecting.wrappers_only = wrappers_only;
   return detail::raise(QueueCapture::begin(queue(), collecting, [options](const std::shared_ptr<Recording>& collected) {
     cl_int error = CL_SUCCESS;
-    const auto fused =
-        Fusion::make(collected, options, fusion_cache_of(collected->queue(), collected->target()), error);
+    const auto fused = Fusion::make(collected, options, fusion_cache_of(*collected), error);
     return fused != nullptr ? fused : collected;
   }));
 }

@@ -17,14 +17,15 @@ void print_row(const std::string& title, const clviz::Queue& queue, const Work& 
   const Work replay = [&] { queue.enqueueCommandBuffer(fused); };
   const auto time = [&](const Work& work) { return bench::nanoseconds([&] { work(), queue.finish(); }); };
   const double building = time([&] { fused = clviz::fuse(commands, options), replay(); });
+  const double again = bench::nanoseconds([&] { clviz::fuse(commands, options); });
   std::vector<double> before, after;
   for (double spent = 0; before.size() < 9 || (spent < 5e8 && before.size() < 2000); spent += before.back()) {
     before.push_back(time(direct));
     after.push_back(time(replay));
   }
-  fmt::print("| {} | {} | {:.1f} | {:.1f} | {:.1f}x | {:.0f} ms |{}\n", title, fused.size(),
+  fmt::print("| {} | {} | {:.1f} | {:.1f} | {:.1f}x | {:.0f} ms | {:.0f} |{}\n", title, fused.size(),
              bench::median(before) / 1000, bench::median(after) / 1000, bench::median(before) / bench::median(after),
-             building / 1e6, clviz::check_fusion(fused) ? "" : " DIFFERENT");
+             building / 1e6, again / 1000, clviz::check_fusion(fused) ? "" : " DIFFERENT");
 }
 
 /// `b = b * m + k`, with other scalars in each stage.
@@ -64,7 +65,7 @@ int main(int count, char** words) {
   const clviz::Queue queue(graph, cl::Context(device));
   fmt::print(
       "{}, microseconds to complete:\n\n| Work | Launches | Direct | Fused | Gain | Fusing and first run "
-      "|\n|---|---|---|---|---|---|\n",
+      "| Fusing again |\n|---|---|---|---|---|---|---|\n",
       device.getInfo<CL_DEVICE_NAME>());
   for (const std::size_t stages : {10U, 374U}) print_chain(queue, stages, 4096);
   for (const std::size_t stages : {2U, 10U, 374U}) print_pipeline(queue, stages, 4096, false);

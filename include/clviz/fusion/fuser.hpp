@@ -73,8 +73,10 @@ class Fuser {
       end = at + 1;
     }
     if (group.stages.size() > 1) {
-      if (const Doubt failure = add_fused(group, first, end)) {
-        if (max_stages == Group::max_stages) note(*start, failure);
+      FusionNote outcome = add_fused(group, first, end);
+      const bool is_fused = outcome.is_fused;
+      if (is_fused || max_stages == Group::max_stages) notes.push_back(std::move(outcome));
+      if (!is_fused) {
         // Each retry is a build, so one that fails for a reason other than size soon gives up.
         return add_from(first, ++failures_ <= 12 ? group.stages.size() / 2 : 1);
       }
@@ -99,7 +101,8 @@ class Fuser {
 
   void add_unfused(Vertex vertex) {
     wait_for_sources(vertex, vertex + 1);
-    if (items_[vertex].step == nullptr && is_chain_) return;
+    // Nothing waits for a last junction, and finalizing makes its own.
+    if (items_[vertex].step == nullptr && (is_chain_ || vertex + 1 == items_.size())) return;
     // A barrier's effect on later commands is in their wait lists now.
     const bool is_marker = items_[vertex].only_orders() && !is_chain_;
     error_ = is_marker ? result_->add(Marker{}, place_, new_vertex_[vertex])
@@ -155,16 +158,37 @@ class Fuser {
     }
   }
 
-  Doubt add_fused(const Group& group, Vertex first, Vertex end) {
+  /// The kernel names in order of first use, with counts.
+  static std::string merged_names(const Group& group) {
+    constexpr std::size_t max_names = 8;
+    std::vector<std::string_view> names;
+    std::map<std::string_view, std::size_t> counts;
+    for (const Stage* stage : group.stages) {
+      if (counts[stage->name()]++ == 0) names.emplace_back(stage->name());
+    }
+    std::string text;
+    for (std::size_t at = 0; at < std::min(names.size(), max_names); ++at)
+      text += fmt::format("\n{} x{}", names[at], counts[names[at]]);
+    return names.size() > max_names ? fmt::format("{}\nand {} more", text, names.size() - max_names) : text;
+  }
+
+  FusionNote add_fused(const Group& group, Vertex first, Vertex end) {
     const std::vector<Promotion> promotions = plan_promotions(group, first, end);
     const Generator generated(group, promotions);
     const FusionCache::Built built = cache_.build(generated.source, group.stages[0]->program->options);
-    if (built.program == nullptr) return {0, "the fused kernel did not build: " + built.failure};
+    const Stage& start = *group.stages.front();
+    const auto failure = [&](std::string reason) {
+      return FusionNote{start.command,     start.command,    false,    start.name(), 0,
+                        std::move(reason), generated.source, built.log};
+    };
+    if (built.program == nullptr) return failure("the fused kernel did not build: " + built.failure);
     cl_int error = CL_SUCCESS;
     FrozenKernel kernel;
     kernel.original = cl::Kernel(clCreateKernel(built.program.get(), generated.name.c_str(), &error));
-    if (error != CL_SUCCESS) return {0, "the fused kernel could not be created"};
-    kernel.info = describe_kernel(kernel.original());
+    if (error != CL_SUCCESS) return failure("the fused kernel could not be created");
+    const auto info = std::make_shared<KernelInfo>(*describe_kernel(kernel.original()));
+    info->merged = merged_names(group);
+    kernel.info = info;
     kernel.arguments = Arguments(generated.parameters.size());
     for (std::size_t at = 0; at < generated.parameters.size(); ++at) {
       const auto& [stage, index] = generated.parameters[at];
@@ -185,7 +209,7 @@ class Fuser {
     if (result_->make_own_kernel(kernel) != CL_SUCCESS ||
         result_->make_step(launch, kernel, {source.site, source.scope, place_.queue}, place_.call, step) !=
             CL_SUCCESS) {
-      return {0, "the fused kernel is beyond the device's limits: " + last_error()};
+      return failure("the fused kernel is beyond the device's limits: " + last_error());
     }
 
     wait_for_sources(first, end);
@@ -197,10 +221,14 @@ class Fuser {
     }
     for (const Promotion& promotion : promotions) promoted.push_back(promotion.buffer);
     const auto barriers = std::count(group.follows_barrier.begin(), group.follows_barrier.end(), true);
-    notes.push_back({group.stages.front()->command, group.stages.back()->command, true, generated.name, 0,
-                     fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers,
-                                 promotions.size())});
-    return {};
+    return {
+        start.command,
+        group.stages.back()->command,
+        true,
+        generated.name,
+        0,
+        fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers, promotions.size()),
+        generated.source};
   }
 
   const Recording& original_;

@@ -182,16 +182,18 @@ class Generator {
     const std::string& own = known->second;
     if (!is_new) return own;
     const Bounds& size = stage.grid.global;
+    const std::string linkage =
+        stage.program->has_option("-cl-std=CL1.1") ? "" : "static inline ";  // `static` came with 1.2.
     if (is_smaller)
       source += fmt::format(
-          "static size_t {}get_global_size(uint d) {{ return d == 0 ? {}u : d == 1 ? {}u : d == 2 ? {}u : 1u; }}\n",
+          "{}size_t {}get_global_size(uint d) {{ return d == 0 ? {}u : d == 1 ? {}u : d == 2 ? {}u : 1u; }}\n", linkage,
           own, size[0], size[1], size[2]);
     std::string definitions;
     for (const Function* function : stage.reading.functions) {
       const Edits none{edits.before, {}, edits.after, {}, edits.repeats};
       const Edits& own_edits = function == stage.kernel ? edits : none;
       const std::string head =
-          "static inline __attribute__((always_inline)) " + head_of(stage, *function, program, own, own_edits);
+          linkage + "__attribute__((always_inline)) " + head_of(stage, *function, program, own, own_edits);
       source += head + ";\n";
       definitions += "#pragma " + contraction_at(*stage.program, function->whole.first) + '\n' + head +
                      text(stage, function->body, program, own, own_edits) + '\n';

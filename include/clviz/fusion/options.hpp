@@ -34,6 +34,8 @@ struct FusionNote {
   std::string kernel;
   unsigned line;  ///< In the kernel's source, or zero.
   std::string reason;
+  std::string source = {};     ///< The generated OpenCL C, also where it did not build.
+  std::string build_log = {};  ///< Of a build that failed.
 };
 
 CLVIZ_END_NAMESPACE

@@ -102,7 +102,7 @@ struct FusableProgram {
   }
 };
 
-/// Keeps what fusing again, after an update or on a live queue, would work out and build again.
+/// Keeps what fusing the same commands again would work out and build again.
 class FusionCache {
  public:
   std::mutex mutex;
@@ -118,7 +118,8 @@ class FusionCache {
 
   struct Built {
     std::shared_ptr<_cl_program> program;
-    std::string failure;  ///< The first error of the build log.
+    std::string failure;  ///< The first error of the log.
+    std::string log = {};
   };
 
   Built build(const std::string& source, const std::string& options) {
@@ -135,8 +136,10 @@ class FusionCache {
     if (error == CL_SUCCESS) return known = {program, {}};
     const std::string log = build_text(made, target_.device, CL_PROGRAM_BUILD_LOG);
     const std::size_t start = std::min(log.find("error"), log.size());
-    return known = {nullptr, "error " + std::to_string(error) + ", " +
-                                 log.substr(start, std::min<std::size_t>(log.find('\n', start) - start, 200))};
+    return known = {nullptr,
+                    "error " + std::to_string(error) + ", " +
+                        log.substr(start, std::min<std::size_t>(log.find('\n', start) - start, 200)),
+                    log};
   }
 
  private:

@@ -76,6 +76,7 @@ struct KernelInfo : Info {
   std::size_t argument_count = 0;
   std::vector<Access> declared;                ///< For each argument, if the driver says.
   std::shared_ptr<const ProgramText> program;  ///< Null unless it was built from source.
+  std::string merged;                          ///< What a fused kernel stands for, a line for each kernel name.
 };
 
 struct ScopeInfo : Info {

@@ -31,6 +31,7 @@ class Labels {
   /// The node's name, and below it the device memory of a command that is not a launch.
   void append_title(std::string& out, const Node& node) {
     out += node.name();
+    if (node.data().launch != nullptr) out += node.data().launched().kernel().merged;
     std::size_t shown = 0;
     Access previous = Access::none;
     node.data().described().for_each_field([&](const Field& field) {
