@@ -13983,6 +13983,9 @@ CLVIZ_END_NAMESPACE
 //
 // Each program's preprocessed tokens are written again under a prefix, so that nothing collides. Kernels become inline
 // functions that the fused kernel calls in order, with constants for their scalars.
+//
+// A CPU compiler vectorizes a chain of guarded stages badly, so there it is told how far the ids go, which removes the
+// guards. Where guards do cut the range, the work-groups that lie wholly inside them take a path of their own.
 
 #include <fmt/format.h>
 
@@ -14323,11 +14326,14 @@ struct Limits {
   std::size_t parameter_bytes;
   std::size_t constant_arguments;
   cl_ulong local_bytes;
+  bool is_cpu;  ///< A simulator, which claims every type, is not.
 
   explicit Limits(const Target& target)
       : parameter_bytes(target.limit<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE)),
         constant_arguments(target.limit<cl_uint>(CL_DEVICE_MAX_CONSTANT_ARGS)),
-        local_bytes(target.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE)) {}
+        local_bytes(target.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE)),
+        is_cpu((target.limit<cl_device_type>(CL_DEVICE_TYPE) & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) ==
+               CL_DEVICE_TYPE_CPU) {}
 };
 
 class Group {
@@ -14342,6 +14348,20 @@ class Group {
   Grid grid;
 
   Group(const FusionOptions& options, const Limits& limits) : options_(&options), limits_(&limits) {}
+
+  bool is_for_cpu() const { return limits_->is_cpu; }
+
+  /// The positions that pass every guard at the end of the range, such as `if (i >= n) return;`.
+  Bounds interior() const {
+    Bounds inside = grid.global;
+    for (std::size_t at = 0; at < uses_.size() && !uses_groups_; ++at) {
+      for (std::size_t axis = 0; axis < 3; ++axis) {
+        const std::int64_t bound = uses_[at].touch.bounds[axis];
+        if (2 * bound > grid.global[axis]) inside[axis] = std::min(inside[axis], bound);
+      }
+    }
+    return inside;
+  }
 
   /// Adds the stage, or says why not.
   Doubt add(const Stage& stage) {
@@ -14642,15 +14662,37 @@ class Generator {
           fmt::format("  {}{} clviz_t{}[{}];\n", promotion.is_local ? "local " : "", promotion.element.base, at,
                       promotion.bytes / NumberType::of(promotion.element).size());
     }
+    paths_.push_back({group.grid.global, {}});
+    if (group.is_for_cpu() && group.interior() != group.grid.global) paths_.push_back({group.interior(), {}});
     for (std::size_t at = 0; at < group.stages.size(); ++at) {
-      if (group.follows_barrier[at]) body_ += "  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n";
+      if (group.follows_barrier[at]) paths_[0].calls += "  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n";
       call(*group.stages[at]);
     }
     source = extensions_ + source + "#pragma OPENCL FP_CONTRACT DEFAULT\nkernel void " + name + "(" + signature_ +
-             ") {\n" + declarations_ + body_ + "}\n";
+             ") {\n" + declarations_ + body() + "}\n";
   }
 
  private:
+  /// The stages' calls, for work-items whose position is below `limit`.
+  struct Path {
+    Bounds limit;
+    std::string calls;
+  };
+
+  std::string body() const {
+    if (paths_.size() == 1) return paths_[0].calls;
+    std::string is_inside;
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      if (paths_[1].limit[axis] == paths_[0].limit[axis]) continue;
+      is_inside += fmt::format("{0}(get_group_id({1}) + 1) * clviz_group_size({1}) <= {2}u",
+                               is_inside.empty() ? "" : " && ", axis, paths_[1].limit[axis]);
+    }
+    // From OpenCL C 2.0, the last work-group may be smaller than the others.
+    return "#if __OPENCL_C_VERSION__ >= 200\n#define clviz_group_size get_enqueued_local_size\n"
+           "#else\n#define clviz_group_size get_local_size\n#endif\n  if (" +
+           is_inside + ") {\n" + paths_[1].calls + "  } else {\n" + paths_[0].calls + "  }\n";
+  }
+
   /// Changes to a function's tokens.
   struct Edits {
     std::map<std::size_t, std::string> before, instead, after;
@@ -14726,7 +14768,7 @@ class Generator {
 
   void call(const Stage& stage) {
     const std::string program = program_prefix(*stage.program);
-    const std::string own = instance_prefix(stage, program);
+    const std::string own = instance_prefix(stage, program, paths_[0].limit);
     std::string arguments;
     for (std::size_t index = 0; index < stage.arguments.size(); ++index)
       (arguments += index == 0 ? "" : ", ") += argument(stage, index);
@@ -14738,13 +14780,16 @@ class Generator {
         arguments += (arguments.empty() ? "&" : ", &") + made;
       });
     }
-    std::string guard;
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      if (stage.grid.global[axis] == group_.grid.global[axis]) continue;
-      guard += fmt::format("{}get_global_id({}) < {}u", guard.empty() ? "if (" : " && ", axis,
-                           stage.grid.offset[axis] + stage.grid.global[axis]);
+    for (Path& path : paths_) {
+      const std::string prefix = &path == paths_.data() ? own : instance_prefix(stage, program, path.limit);
+      std::string guard;
+      for (std::size_t axis = 0; axis < 3; ++axis) {
+        if (stage.grid.global[axis] >= path.limit[axis]) continue;
+        guard += fmt::format("{}get_global_id({}) < {}u", guard.empty() ? "if (" : " && ", axis,
+                             stage.grid.offset[axis] + stage.grid.global[axis]);
+      }
+      path.calls += fmt::format("  {}{}{}{}({});\n", guard, guard.empty() ? "" : ") ", prefix, stage.name(), arguments);
     }
-    body_ += "  " + guard + (guard.empty() ? "" : ") ") + own + stage.name() + '(' + arguments + ");\n";
   }
 
   /// Visits the type, the position of the name, and the dimensions of each variable in a declaration.
@@ -14768,7 +14813,7 @@ class Generator {
     for (const TokenRange& range : program.unit->others) {
       const Token& first = (*program.unit)[range.first];
       if (first.kind != Token::Kind::pragma && !program.is_prototype(range)) {
-        source += text(program, range, known->second, known->second, {}, false) + '\n';
+        source += text(program, range, known->second, known->second, {}, "") + '\n';
       } else if (first.text.substr(0, 16) == "OPENCL EXTENSION" &&
                  first.text.find("disable") == std::string_view::npos) {
         extensions_ += "#pragma " + std::string(first.text) + '\n';
@@ -14778,11 +14823,11 @@ class Generator {
   }
 
   /// Writes a stage's functions, unless a stage with the same edits has.
-  std::string instance_prefix(const Stage& stage, const std::string& program) {
+  std::string instance_prefix(const Stage& stage, const std::string& program, const Bounds& limit) {
     const Edits edits = edits_for(stage);
     const bool is_smaller = stage.grid.global != group_.grid.global;
     const auto [known, is_new] = instances_.try_emplace(
-        {stage.kernel, is_smaller ? stage.grid.global : Bounds(), edits.before, edits.instead, edits.after},
+        {stage.kernel, limit, is_smaller ? stage.grid.global : Bounds(), edits.before, edits.instead, edits.after},
         fmt::format("clviz_s{}_", instances_.size()));
     const std::string& own = known->second;
     if (!is_new) return own;
@@ -14793,6 +14838,14 @@ class Generator {
       source += fmt::format(
           "{}size_t {}get_global_size(uint d) {{ return d == 0 ? {}u : d == 1 ? {}u : d == 2 ? {}u : 1u; }}\n", linkage,
           own, size[0], size[1], size[2]);
+    if (group_.is_for_cpu()) {
+      const Bounds& offset = group_.grid.offset;
+      source += fmt::format(
+          "{}__attribute__((always_inline)) size_t {}get_global_id(uint d) {{\n"
+          "  const size_t id = get_global_id(d);\n"
+          "#ifdef __clang__\n  __builtin_assume(id < (d == 0 ? {}u : d == 1 ? {}u : {}u));\n#endif\n  return id;\n}}\n",
+          linkage, own, offset[0] + limit[0], offset[1] + limit[1], offset[2] + limit[2]);
+    }
     std::string definitions;
     for (const Function* function : stage.reading.functions) {
       const Edits none{edits.before, {}, edits.after, {}, edits.repeats};
@@ -14884,11 +14937,14 @@ class Generator {
 
   std::string text(const Stage& stage, TokenRange range, const std::string& program, const std::string& own,
                    const Edits& edits) const {
-    return text(*stage.program, range, program, own, edits, stage.grid.global != group_.grid.global);
+    const std::string replaced = std::string(group_.is_for_cpu() ? " get_global_id " : " ") +
+                                 (stage.grid.global != group_.grid.global ? "get_global_size " : "");
+    return text(*stage.program, range, program, own, edits, replaced);
   }
 
+  /// `replaced` lists the built-in functions that the stage has its own version of.
   static std::string text(const FusableProgram& program, TokenRange range, const std::string& prefix,
-                          const std::string& own, const Edits& edits, bool is_smaller) {
+                          const std::string& own, const Edits& edits, std::string_view replaced) {
     const Unit& unit = *program.unit;
     const auto edit = [](const std::map<std::size_t, std::string>& map, std::size_t at) {
       return map.count(at) != 0 ? map.at(at) : std::string();
@@ -14898,7 +14954,7 @@ class Generator {
       const Token& token = unit[at];
       std::string word(token.text);
       if (token.kind == Token::Kind::pragma) word = "\n#pragma " + word + '\n';
-      if (token.is_name() && (unit.function(token.text) != nullptr || (is_smaller && token.is("get_global_size")))) {
+      if (token.is_name() && (unit.function(token.text) != nullptr || is_among(token.text, replaced))) {
         word.insert(0, own);
       } else if (token.is_name() && program.names.count(token.text) != 0) {
         word.insert(0, prefix);
@@ -14907,7 +14963,7 @@ class Generator {
           !unit[at - 1].is("->"))
         word = "(*" + word + ')';
       if (edits.repeats.count(at) != 0)
-        word = "= " + text(program, edits.repeats.at(at), prefix, own, edits, is_smaller) + word[0];
+        word = "= " + text(program, edits.repeats.at(at), prefix, own, edits, replaced) + word[0];
       // Stages may alias where their own launches did not, and a GPU reads `const restrict` memory through a stale
       // cache.
       if (token.is_name() && is_among(token.text, " restrict __restrict __restrict__ ")) word.clear();
@@ -14922,9 +14978,10 @@ class Generator {
   const Group& group_;
   const std::vector<Promotion>& promotions_;
   std::map<const FusableProgram*, std::string> programs_;
-  std::map<std::tuple<const Function*, Bounds, Edited, Edited, Edited>, std::string> instances_;
+  std::map<std::tuple<const Function*, Bounds, Bounds, Edited, Edited, Edited>, std::string> instances_;
   std::map<std::pair<cl_mem, Type::Space>, std::string> buffers_;
-  std::string extensions_, signature_, declarations_, body_;
+  std::string extensions_, signature_, declarations_;
+  std::vector<Path> paths_;
   std::size_t locals_ = 0;
 };
 

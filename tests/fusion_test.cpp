@@ -83,6 +83,14 @@ TEST_CASE_METHOD(FusionRig, "ranges of different sizes fuse under a guard, unles
   CHECK(fuse() == (knows_groups ? 2 : 1));
 }
 
+TEST_CASE_METHOD(FusionRig, "guards that cut the range hold in every work-group", "[fusion]") {
+  const std::size_t local = GENERATE(1U, 8U, 32U);
+  stage("if (i >= n) return; a[i] += 1;", x, y, size, local);
+  stage("if (i < n + 5) b[i] += a[i];", x, y, size, local);
+  stage("a[i] *= b[i];", x, y, size, local);
+  CHECK(fuse() == 1);
+}
+
 TEST_CASE_METHOD(FusionRig, "OpenCL C 1.1 fuses", "[fusion]") {
   build_options = "-cl-std=CL1.1";
   stage("a[i] = get_global_size(0);", x, y, 8);

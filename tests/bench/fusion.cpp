@@ -62,7 +62,8 @@ int main(int count, char** words) {
   const cl::Device device = example::choose_device();
   const clviz::Graph graph;
   graph.pause();
-  const clviz::Queue queue(graph, cl::Context(device));
+  const cl::Context context(device);
+  const clviz::Queue queue(graph, context);
   fmt::print(
       "{}, microseconds to complete:\n\n| Work | Launches | Direct | Fused | Gain | Fusing and first run "
       "| Fusing again |\n|---|---|---|---|---|---|---|\n",

@@ -15,11 +15,14 @@ struct Limits {
   std::size_t parameter_bytes;
   std::size_t constant_arguments;
   cl_ulong local_bytes;
+  bool is_cpu;  ///< A simulator, which claims every type, is not.
 
   explicit Limits(const Target& target)
       : parameter_bytes(target.limit<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE)),
         constant_arguments(target.limit<cl_uint>(CL_DEVICE_MAX_CONSTANT_ARGS)),
-        local_bytes(target.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE)) {}
+        local_bytes(target.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE)),
+        is_cpu((target.limit<cl_device_type>(CL_DEVICE_TYPE) & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) ==
+               CL_DEVICE_TYPE_CPU) {}
 };
 
 class Group {
@@ -34,6 +37,20 @@ class Group {
   Grid grid;
 
   Group(const FusionOptions& options, const Limits& limits) : options_(&options), limits_(&limits) {}
+
+  bool is_for_cpu() const { return limits_->is_cpu; }
+
+  /// The positions that pass every guard at the end of the range, such as `if (i >= n) return;`.
+  Bounds interior() const {
+    Bounds inside = grid.global;
+    for (std::size_t at = 0; at < uses_.size() && !uses_groups_; ++at) {
+      for (std::size_t axis = 0; axis < 3; ++axis) {
+        const std::int64_t bound = uses_[at].touch.bounds[axis];
+        if (2 * bound > grid.global[axis]) inside[axis] = std::min(inside[axis], bound);
+      }
+    }
+    return inside;
+  }
 
   /// Adds the stage, or says why not.
   Doubt add(const Stage& stage) {
