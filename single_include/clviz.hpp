@@ -596,7 +596,7 @@ template <class T, class Query, class Handle>
 std::vector<T> array_info(Query query, Handle handle, cl_uint name) {
   std::size_t size = 0;
   if (query(handle, name, 0, nullptr, &size) != CL_SUCCESS || size == 0) return {};
-  std::vector<T> items(size / sizeof(T));
+  std::vector<T> items(size / sizeof(T));  // NOLINT(bugprone-sizeof-expression): T may be a handle.
   query(handle, name, size, items.data(), nullptr);
   return items;
 }
@@ -5309,6 +5309,7 @@ namespace detail {
 
 /// For each axis, a number that the work-item's position is below. Positions count from the global offset.
 using Bounds = std::array<std::int64_t, 3>;
+inline constexpr Bounds origin{0, 0, 0};
 
 /// The ranges of a launch.
 struct Grid {
@@ -5334,8 +5335,8 @@ struct Linear {
   Bounds item{}, in_group{}, group{};  ///< The factors of the position, the local id and the group id.
   std::vector<Counter> counters = {};
 
-  bool is_constant() const { return item == Bounds() && is_of_item() && counters.empty(); }
-  bool is_of_item() const { return in_group == Bounds() && group == Bounds(); }
+  bool is_constant() const { return item == origin && is_of_item() && counters.empty(); }
+  bool is_of_item() const { return in_group == origin && group == origin; }
 
   /// The least and greatest values.
   std::array<double, 2> range(const Grid& grid, const Bounds& bounds) const {
@@ -6811,7 +6812,7 @@ class Expressions : public Machine {
     return left;
   }
 
-  Value element_at(const Value& pointer) {
+  static Value element_at(const Value& pointer) {
     Value element = pointer;
     if (element.type.pointers != 0) --element.type.pointers;
     element.is_element = element.argument != nowhere;
@@ -6820,7 +6821,7 @@ class Expressions : public Machine {
   }
 
   Value step(const Value& place, std::string_view symbol) {
-    const Value before = load(place);
+    Value before = load(place);
     store(place, combine(symbol.substr(0, 1), before, {type_named("int"), Linear{1}}));
     return before;
   }
@@ -7087,7 +7088,7 @@ class Reader final : public Expressions {
       declare(function.parameters[index].name, convert(arguments[index], function.parameters[index].type));
     }
     statement();
-    const Value result = frames_.back().result.value_or(Value());
+    Value result = frames_.back().result.value_or(Value());
     frames_.pop_back();
     variables_.resize(frame_ - (frames_.empty() ? 0 : 1));
     frame_ = outer_frame;
@@ -14807,8 +14808,9 @@ class Generator {
     const auto [known, is_new] = programs_.try_emplace(&program, fmt::format("clviz_p{}_", programs_.size()));
     if (!is_new) return known->second;
     for (const auto& [macro, value] : program.assumed) {
-      source += fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
-                            value.empty() ? "defined(" + macro + ")" : macro + " != " + value, macro);
+      source +=
+          fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
+                      value.empty() ? fmt::format("defined({})", macro) : fmt::format("{} != {}", macro, value), macro);
     }
     for (const TokenRange& range : program.unit->others) {
       const Token& first = (*program.unit)[range.first];
@@ -14953,7 +14955,7 @@ class Generator {
     for (std::size_t at = range.first; at < range.last; ++at) {
       const Token& token = unit[at];
       std::string word(token.text);
-      if (token.kind == Token::Kind::pragma) word = "\n#pragma " + word + '\n';
+      if (token.kind == Token::Kind::pragma) word = fmt::format("\n#pragma {}\n", word);
       if (token.is_name() && (unit.function(token.text) != nullptr || is_among(token.text, replaced))) {
         word.insert(0, own);
       } else if (token.is_name() && program.names.count(token.text) != 0) {
@@ -14961,7 +14963,7 @@ class Generator {
       }
       if (edits.hoisted.count(token.text) != 0 && at > edits.hoisted.at(token.text) && !unit[at - 1].is(".") &&
           !unit[at - 1].is("->"))
-        word = "(*" + word + ')';
+        word = fmt::format("(*{})", word);
       if (edits.repeats.count(at) != 0)
         word = "= " + text(program, edits.repeats.at(at), prefix, own, edits, replaced) + word[0];
       // Stages may alias where their own launches did not, and a GPU reads `const restrict` memory through a stale
@@ -15180,7 +15182,7 @@ class Fuser {
     };
     const auto offset = sizes(group.grid.offset), global = sizes(group.grid.global), local = sizes(group.grid.local);
     kernel.has_local = local[0] != 0;
-    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != Bounds() ? offset.data() : nullptr,
+    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != origin ? offset.data() : nullptr,
                          global.data(), kernel.has_local ? local.data() : nullptr};
     const Provenance& source = group.stages[0]->step->source();
     std::unique_ptr<const Step> step;

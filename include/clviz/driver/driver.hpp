@@ -117,7 +117,7 @@ template <class T, class Query, class Handle>
 std::vector<T> array_info(Query query, Handle handle, cl_uint name) {
   std::size_t size = 0;
   if (query(handle, name, 0, nullptr, &size) != CL_SUCCESS || size == 0) return {};
-  std::vector<T> items(size / sizeof(T));
+  std::vector<T> items(size / sizeof(T));  // NOLINT(bugprone-sizeof-expression): T may be a handle.
   query(handle, name, size, items.data(), nullptr);
   return items;
 }

@@ -185,8 +185,9 @@ class Generator {
     const auto [known, is_new] = programs_.try_emplace(&program, fmt::format("clviz_p{}_", programs_.size()));
     if (!is_new) return known->second;
     for (const auto& [macro, value] : program.assumed) {
-      source += fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
-                            value.empty() ? "defined(" + macro + ")" : macro + " != " + value, macro);
+      source +=
+          fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
+                      value.empty() ? fmt::format("defined({})", macro) : fmt::format("{} != {}", macro, value), macro);
     }
     for (const TokenRange& range : program.unit->others) {
       const Token& first = (*program.unit)[range.first];
@@ -331,7 +332,7 @@ class Generator {
     for (std::size_t at = range.first; at < range.last; ++at) {
       const Token& token = unit[at];
       std::string word(token.text);
-      if (token.kind == Token::Kind::pragma) word = "\n#pragma " + word + '\n';
+      if (token.kind == Token::Kind::pragma) word = fmt::format("\n#pragma {}\n", word);
       if (token.is_name() && (unit.function(token.text) != nullptr || is_among(token.text, replaced))) {
         word.insert(0, own);
       } else if (token.is_name() && program.names.count(token.text) != 0) {
@@ -339,7 +340,7 @@ class Generator {
       }
       if (edits.hoisted.count(token.text) != 0 && at > edits.hoisted.at(token.text) && !unit[at - 1].is(".") &&
           !unit[at - 1].is("->"))
-        word = "(*" + word + ')';
+        word = fmt::format("(*{})", word);
       if (edits.repeats.count(at) != 0)
         word = "= " + text(program, edits.repeats.at(at), prefix, own, edits, replaced) + word[0];
       // Stages may alias where their own launches did not, and a GPU reads `const restrict` memory through a stale

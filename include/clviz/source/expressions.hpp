@@ -202,7 +202,7 @@ class Expressions : public Machine {
     return left;
   }
 
-  Value element_at(const Value& pointer) {
+  static Value element_at(const Value& pointer) {
     Value element = pointer;
     if (element.type.pointers != 0) --element.type.pointers;
     element.is_element = element.argument != nowhere;
@@ -211,7 +211,7 @@ class Expressions : public Machine {
   }
 
   Value step(const Value& place, std::string_view symbol) {
-    const Value before = load(place);
+    Value before = load(place);
     store(place, combine(symbol.substr(0, 1), before, {type_named("int"), Linear{1}}));
     return before;
   }

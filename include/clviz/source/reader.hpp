@@ -63,7 +63,7 @@ class Reader final : public Expressions {
       declare(function.parameters[index].name, convert(arguments[index], function.parameters[index].type));
     }
     statement();
-    const Value result = frames_.back().result.value_or(Value());
+    Value result = frames_.back().result.value_or(Value());
     frames_.pop_back();
     variables_.resize(frame_ - (frames_.empty() ? 0 : 1));
     frame_ = outer_frame;
