@@ -5309,7 +5309,7 @@ namespace detail {
 
 /// For each axis, a number that the work-item's position is below. Positions count from the global offset.
 using Bounds = std::array<std::int64_t, 3>;
-inline constexpr Bounds origin{0, 0, 0};
+inline constexpr Bounds all_zero{0, 0, 0};
 
 /// The ranges of a launch.
 struct Grid {
@@ -5335,8 +5335,8 @@ struct Linear {
   Bounds item{}, in_group{}, group{};  ///< The factors of the position, the local id and the group id.
   std::vector<Counter> counters = {};
 
-  bool is_constant() const { return item == origin && is_of_item() && counters.empty(); }
-  bool is_of_item() const { return in_group == origin && group == origin; }
+  bool is_constant() const { return item == all_zero && is_of_item() && counters.empty(); }
+  bool is_of_item() const { return in_group == all_zero && group == all_zero; }
 
   /// The least and greatest values.
   std::array<double, 2> range(const Grid& grid, const Bounds& bounds) const {
@@ -15182,7 +15182,7 @@ class Fuser {
     };
     const auto offset = sizes(group.grid.offset), global = sizes(group.grid.global), local = sizes(group.grid.local);
     kernel.has_local = local[0] != 0;
-    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != origin ? offset.data() : nullptr,
+    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != all_zero ? offset.data() : nullptr,
                          global.data(), kernel.has_local ? local.data() : nullptr};
     const Provenance& source = group.stages[0]->step->source();
     std::unique_ptr<const Step> step;

@@ -202,7 +202,7 @@ class Fuser {
     };
     const auto offset = sizes(group.grid.offset), global = sizes(group.grid.global), local = sizes(group.grid.local);
     kernel.has_local = local[0] != 0;
-    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != origin ? offset.data() : nullptr,
+    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != all_zero ? offset.data() : nullptr,
                          global.data(), kernel.has_local ? local.data() : nullptr};
     const Provenance& source = group.stages[0]->step->source();
     std::unique_ptr<const Step> step;

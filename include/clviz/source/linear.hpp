@@ -16,7 +16,7 @@ namespace detail {
 
 /// For each axis, a number that the work-item's position is below. Positions count from the global offset.
 using Bounds = std::array<std::int64_t, 3>;
-inline constexpr Bounds origin{0, 0, 0};
+inline constexpr Bounds all_zero{0, 0, 0};
 
 /// The ranges of a launch.
 struct Grid {
@@ -42,8 +42,8 @@ struct Linear {
   Bounds item{}, in_group{}, group{};  ///< The factors of the position, the local id and the group id.
   std::vector<Counter> counters = {};
 
-  bool is_constant() const { return item == origin && is_of_item() && counters.empty(); }
-  bool is_of_item() const { return in_group == origin && group == origin; }
+  bool is_constant() const { return item == all_zero && is_of_item() && counters.empty(); }
+  bool is_of_item() const { return in_group == all_zero && group == all_zero; }
 
   /// The least and greatest values.
   std::array<double, 2> range(const Grid& grid, const Bounds& bounds) const {
