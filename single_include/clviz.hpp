@@ -7282,18 +7282,18 @@ class Reader final : public Expressions {
     const bool is_increment = ((unit_[update].is(name) && unit_[update + 1].is("++")) ||
                                (unit_[update].is("++") && unit_[update + 1].is(name))) &&
                               unit_[update + 2].is(")");
-    const auto step = is_increment                                           ? std::optional<std::int64_t>(1)
-                      : unit_[update].is(name) && unit_[update + 1].is("+=") ? evaluate(update + 2, ")", false)
-                                                                             : std::nullopt;
+    const bool is_addition = unit_[update].is(name) && unit_[update + 1].is("+=");
+    const std::int64_t step =
+        is_addition ? evaluate(update + 2, ")", false).value_or(0) : static_cast<std::int64_t>(is_increment);
     const auto limit = evaluate(test + 2, ";", true);
     const double lowest = first.number->range(grid_, bounds_)[0];
     // Nothing may be negative, in case the comparison is unsigned, and the last step must not wrap.
-    if (!step || !limit || *step <= 0 || *limit < 0 || lowest < 0 ||
-        !NumberType::of(first.type).holds({0, static_cast<double>(*limit + *step)}))
+    if (!limit || step <= 0 || *limit < 0 || lowest < 0 ||
+        !NumberType::of(first.type).holds({0, static_cast<double>(*limit + step)}))
       return variables_[counter].value;
     const std::int64_t distance = *limit + (unit_[test + 1].is("<=") ? 1 : 0) - static_cast<std::int64_t>(lowest);
     Linear steps;
-    steps.counters.push_back({++regions_, *step, std::max<std::int64_t>((distance + *step - 1) / *step, 1)});
+    steps.counters.push_back({++regions_, step, std::max<std::int64_t>((distance + step - 1) / step, 1)});
     return integer(first.type, add_scaled(first.number, steps, 1, grid_));
   }
 
