@@ -6,8 +6,8 @@
 namespace test {
 namespace {
 
-TEST_CASE_METHOD(MockRig, "large graphs of every shape have a linear number of edges", "[mock]") {
-  constexpr std::size_t size = 20000;
+TEST_CASE_METHOD(MockRig, "large graphs of every shape have a linear number of edges", "[mock][slow]") {
+  constexpr std::size_t size = 100000;
   const Shapes::Named shape = GENERATE(from_range(Shapes::all()));
   CAPTURE(shape.name);
   Shapes shapes(graph, context, nop);
