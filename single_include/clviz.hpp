@@ -13991,7 +13991,6 @@ CLVIZ_END_NAMESPACE
 #include <fmt/format.h>
 
 #include <map>
-#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -14370,7 +14369,6 @@ class Group {
     Grid merged = stage.grid;
     bool needs_barrier = false;
     if (!stages.empty()) {
-      if (stages.size() == max_stages) return {0, "a launch takes up to 512 kernels"};
       if (stage.program->options != stages[0]->program->options)
         return {0, "it is built with other options than the kernels before it"};
       if ((refusal = merge_grids(stage, merged)) || (refusal = check_memory(stage, needs_barrier))) return refusal;
@@ -14664,7 +14662,8 @@ class Generator {
                       promotion.bytes / NumberType::of(promotion.element).size());
     }
     paths_.push_back({group.grid.global, {}});
-    if (group.is_for_cpu() && group.interior() != group.grid.global) paths_.push_back({group.interior(), {}});
+    const Bounds interior = group.is_for_cpu() ? group.interior() : group.grid.global;
+    if (interior != group.grid.global) paths_.push_back({interior, {}});
     for (std::size_t at = 0; at < group.stages.size(); ++at) {
       if (group.follows_barrier[at]) paths_[0].calls += "  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n";
       call(*group.stages[at]);
@@ -15006,11 +15005,9 @@ class Fuser {
   /// Null on failure.
   std::shared_ptr<Recording> run(cl_int& error) {
     const Dag& dag = original_.ordering().dag();
-    bool is_chain = true;
     for (Vertex vertex = 1; vertex < dag.size(); ++vertex)
-      is_chain = is_chain && !dag.links_to(vertex).empty() && dag.links_to(vertex).end()[-1].from == vertex - 1;
-    result_ = original_.make_sibling(is_chain, place_.queue);
-    is_chain_ = is_chain;
+      is_chain_ = is_chain_ && !dag.links_to(vertex).empty() && dag.links_to(vertex).end()[-1].from == vertex - 1;
+    result_ = original_.make_sibling(is_chain_, place_.queue);
     new_vertex_.resize(dag.size());
     for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
       const Step* step = dag.is_junction(vertex) ? nullptr : original_.steps()[dag.node(vertex)].get();

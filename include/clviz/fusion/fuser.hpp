@@ -26,11 +26,9 @@ class Fuser {
   /// Null on failure.
   std::shared_ptr<Recording> run(cl_int& error) {
     const Dag& dag = original_.ordering().dag();
-    bool is_chain = true;
     for (Vertex vertex = 1; vertex < dag.size(); ++vertex)
-      is_chain = is_chain && !dag.links_to(vertex).empty() && dag.links_to(vertex).end()[-1].from == vertex - 1;
-    result_ = original_.make_sibling(is_chain, place_.queue);
-    is_chain_ = is_chain;
+      is_chain_ = is_chain_ && !dag.links_to(vertex).empty() && dag.links_to(vertex).end()[-1].from == vertex - 1;
+    result_ = original_.make_sibling(is_chain_, place_.queue);
     new_vertex_.resize(dag.size());
     for (Vertex vertex = 0; vertex < dag.size(); ++vertex) {
       const Step* step = dag.is_junction(vertex) ? nullptr : original_.steps()[dag.node(vertex)].get();

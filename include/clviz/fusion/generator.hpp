@@ -10,7 +10,6 @@
 #include <fmt/format.h>
 
 #include <map>
-#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -41,7 +40,8 @@ class Generator {
                       promotion.bytes / NumberType::of(promotion.element).size());
     }
     paths_.push_back({group.grid.global, {}});
-    if (group.is_for_cpu() && group.interior() != group.grid.global) paths_.push_back({group.interior(), {}});
+    const Bounds interior = group.is_for_cpu() ? group.interior() : group.grid.global;
+    if (interior != group.grid.global) paths_.push_back({interior, {}});
     for (std::size_t at = 0; at < group.stages.size(); ++at) {
       if (group.follows_barrier[at]) paths_[0].calls += "  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n";
       call(*group.stages[at]);

@@ -58,7 +58,6 @@ class Group {
     Grid merged = stage.grid;
     bool needs_barrier = false;
     if (!stages.empty()) {
-      if (stages.size() == max_stages) return {0, "a launch takes up to 512 kernels"};
       if (stage.program->options != stages[0]->program->options)
         return {0, "it is built with other options than the kernels before it"};
       if ((refusal = merge_grids(stage, merged)) || (refusal = check_memory(stage, needs_barrier))) return refusal;
