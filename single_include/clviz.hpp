@@ -10200,6 +10200,12 @@ struct Target {
     return info<T>(driver().clGetDeviceInfo, device, name);
   }
 
+  std::string platform() const {
+    return text_info(driver().clGetPlatformInfo, limit<cl_platform_id>(CL_DEVICE_PLATFORM), CL_PLATFORM_NAME);
+  }
+  bool is_nvidia() const { return platform() == "NVIDIA CUDA"; }
+  bool is_pocl() const { return platform() == "Portable Computing Language"; }
+
   /// Such as 120, from "OpenCL 1.2 ...".
   unsigned version() const {
     const std::string text = text_info(driver().clGetDeviceInfo, device, CL_DEVICE_VERSION);
@@ -10214,11 +10220,8 @@ class Checks {
   Fault operator()(const NDRange& launch) const {
     if (launch.dimensions == 0 || launch.dimensions > 3) return {CL_INVALID_WORK_DIMENSION, "use 1 to 3 dimensions."};
     if (launch.global == nullptr) return {CL_INVALID_GLOBAL_WORK_SIZE, "give a global size."};
-    size_t max_group = 0;
-    if (clGetKernelWorkGroupInfo(launch.kernel, target_.device, CL_KERNEL_WORK_GROUP_SIZE, sizeof max_group, &max_group,
-                                 nullptr) != CL_SUCCESS) {
-      return {CL_INVALID_PROGRAM_EXECUTABLE, "build the kernel's program for this device."};
-    }
+    const size_t max_group = largest_group(launch.kernel);
+    if (max_group == 0) return {CL_INVALID_PROGRAM_EXECUTABLE, "build the kernel's program for this device."};
     const size_t largest = target_.limit<cl_uint>(CL_DEVICE_ADDRESS_BITS) == 32 ? size_t{0xFFFFFFFFU} : ~size_t{0};
     for (cl_uint axis = 0; axis < launch.dimensions; ++axis) {
       const size_t size = launch.global[axis];
@@ -10227,11 +10230,17 @@ class Checks {
       if (launch.offset != nullptr && launch.offset[axis] > largest - size)
         return {CL_INVALID_GLOBAL_OFFSET, "the offset plus the global size overflows."};
     }
-    const bool fits = group_info<cl_ulong>(launch.kernel, CL_KERNEL_LOCAL_MEM_SIZE) <=
-                      target_.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE);
+    const bool fits = local_bytes(launch.kernel) <= target_.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE);
     return first_of(launch.local != nullptr ? group(launch, max_group) : Fault(),
                     unless(fits, CL_OUT_OF_RESOURCES, "the kernel needs more local memory than the device has."));
   }
+
+  /// NVIDIA's driver answers 256 for kernels that it launches with more.
+  size_t largest_group(cl_kernel kernel) const {
+    const auto said = group_info<size_t>(kernel, CL_KERNEL_WORK_GROUP_SIZE);
+    return said == 256 && target_.is_nvidia() ? target_.limit<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE) : said;
+  }
+  cl_ulong local_bytes(cl_kernel kernel) const { return group_info<cl_ulong>(kernel, CL_KERNEL_LOCAL_MEM_SIZE); }
 
   /// All zero unless the kernel has `reqd_work_group_size`.
   std::array<size_t, 3> required_group(cl_kernel kernel) const {
@@ -11066,14 +11075,13 @@ inline Choice choose_backend(Backend wanted, const Target& target, const NativeS
   }
   if (wanted == Backend::native) return {true, "The driver's command buffers were asked for."};
 
-  const std::string platform = text_info(driver().clGetPlatformInfo, support.platform, CL_PLATFORM_NAME);
   const bool is_cpu = (target.limit<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
-  if (is_cpu && platform == "Portable Computing Language") {
+  if (is_cpu && target.is_pocl()) {
     if (support.version < khr::version_with_properties)
       return {false, "This PoCL leaves a command buffer unusable once an event that it waits for has failed."};
     return {false, "PoCL's command buffers are no faster on a local CPU."};
   }
-  if (is_cpu && platform.rfind("Intel", 0) == 0)
+  if (is_cpu && target.platform().rfind("Intel", 0) == 0)
     return {false, "Intel's CPU runtime runs a command buffer even if an event that it waits for has failed."};
   return {false, "This driver's command buffers have not been tested against the emulation."};
 }
@@ -11660,8 +11668,9 @@ class Update {
     draft->kernel.has_local = draft->kernel.has_local || local != nullptr;
   }
 
-  /// Replaces each first object by the second, all at once, so that two can swap.
-  void rebind(const std::vector<std::pair<cl_mem, cl_mem>>& pairs, bool all_are_used = true) {
+  /// Replaces each first object by the second, all at once, so that two can swap. clviz itself passes only copies
+  /// that overlap as the originals do, which keeps what fusion proved.
+  void rebind(const std::vector<std::pair<cl_mem, cl_mem>>& pairs, bool is_by_user = true) {
     rebound_ = pairs;
     Rebinding rebinding{{}, pairs, std::vector<bool>(pairs.size())};
     for (const auto& [old, replacement] : pairs) {
@@ -11680,13 +11689,17 @@ class Update {
       for (cl_uint index = 0; index < step.kernel().arguments.size(); ++index) {
         const Arguments::Slot& slot = step.kernel().arguments[index];
         auto* object = slot.may_be_handle() ? from_word<_cl_mem>(slot.bits) : nullptr;
-        if (rebinding.object(object)) draft(command).kernel.arguments.set(index, sizeof(cl_mem), &object);
+        if (!rebinding.object(object)) continue;
+        if (is_by_user && !step.kernel().info->merged.empty())
+          return refuse(CL_INVALID_OPERATION,
+                        "a fused launch was captured into this buffer; rebind the fused buffer and capture again.");
+        draft(command).kernel.arguments.set(index, sizeof(cl_mem), &object);
       }
     }
     if (rebinding.meets_child)
       refuse(CL_INVALID_MEM_OBJECT,
              "a command uses a sub-buffer or image made from the old buffer; rebind that in the same call.");
-    if (all_are_used && std::find(rebinding.used.begin(), rebinding.used.end(), false) != rebinding.used.end()) {
+    if (is_by_user && std::find(rebinding.used.begin(), rebinding.used.end(), false) != rebinding.used.end()) {
       refuse(CL_INVALID_MEM_OBJECT, "no command uses the old object; pass the one that was recorded or last bound.");
     }
   }
@@ -13972,18 +13985,37 @@ CLVIZ_END_NAMESPACE
 #include <string>
 #include <vector>
 
-// Makes the fused form of a buffer, and keeps it in step with updates.
+// Times the ways to run a buffer and keeps the fastest.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+// Keeps a fused buffer in step with updates.
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+// Makes the fused form of a buffer.
 
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 // Writes the OpenCL C of a fused launch.
 //
-// Each program's preprocessed tokens are written again under a prefix, so that nothing collides. Kernels become inline
-// functions that the fused kernel calls in order, with constants for their scalars.
+// Kernels become inline functions that the fused kernel calls in order, with constants for their scalars.
 //
 // A CPU compiler vectorizes a chain of guarded stages badly, so there it is told how far the ids go, which removes the
 // guards. Where guards do cut the range, the work-groups that lie wholly inside them take a path of their own.
@@ -14024,11 +14056,23 @@ CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 
+/// The sizes of a persistent launch. Zero leaves one to clviz, and each is cut to what the device allows.
+struct PersistentShape {
+  std::size_t groups = 0;         ///< The most work-groups to launch.
+  std::size_t group_size = 0;     ///< It grows to hold the largest group of a stage.
+  std::size_t largest_stage = 0;  ///< A stage with more work-items stays a launch of its own.
+  cl_uint max_polls = 0;          ///< How often a group looks whether a phase is over before it fails the replay.
+};
+
 /// By default only what is proved safe is fused. The promises are yours to keep; `check_fusion` tests them.
 struct FusionOptions {
   /// Scalar arguments, as command and index, that stay parameters of the fused kernel so that `set_arg` is cheap.
   /// Others become constants, and changing one builds the kernel again.
   std::vector<std::pair<std::size_t, cl_uint>> updatable;
+
+  /// Allows the persistent launch, which runs kernels that read what other work-groups wrote. It needs no promise.
+  bool across_groups = false;
+  PersistentShape persistent;
 
   /// A promise that kernels with equal global and local sizes share data only within a work-group. They are fused with
   /// a barrier between them.
@@ -14060,6 +14104,7 @@ CLVIZ_END_NAMESPACE
 #include <mutex>
 #include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
 CLVIZ_BEGIN_NAMESPACE
@@ -14074,9 +14119,16 @@ struct FusableProgram {
   std::map<std::string, std::string> assumed;
   std::set<std::string_view> names;  ///< All that it declares at the top level.
 
+  mutable std::map<std::tuple<const Function*, Bounds, Bounds, Bounds, std::vector<std::optional<std::int64_t>>>,
+                   Reading>
+      readings;
+
   FusableProgram(std::shared_ptr<const ProgramText> source, const Target& target) : text(std::move(source)) {
     std::set<std::string> kept;
-    for (const std::string& option : split_options(text->options)) {
+    for (std::string option : split_options(text->options)) {
+      // PoCL reports these two as it passes them to its compiler, and refuses them in that form.
+      if (option == "-fdenormal-fp-math=positive-zero") option = "-cl-denorms-are-zero";
+      if (is_among(option.substr(0, 6), " -debug -dwarf ")) option = "-g";
       if (!is_among(option.substr(0, 2), " -D -U -I -W -w ") && option != "-cl-kernel-arg-info") kept.insert(option);
       if (option[0] != '-' || is_among(option, " -x -O0 -cl-opt-disable -cl-std=CLC++ "))
         doubt.raise(0, "it is built with " + option);
@@ -14093,6 +14145,12 @@ struct FusableProgram {
   }
 
   bool has_option(std::string_view option) const { return is_among(option, " " + options); }
+
+  /// What starts a function of the fused source. `static` came with OpenCL C 1.2.
+  const char* inline_words() const {
+    return has_option("-cl-std=CL1.1") ? "__attribute__((always_inline)) "
+                                       : "static inline __attribute__((always_inline)) ";
+  }
 
   /// Whether this is a function's prototype, which the fused source writes anew.
   bool is_prototype(TokenRange range) const {
@@ -14167,6 +14225,16 @@ class FusionCache {
     return known;
   }
 
+  /// What a launch of one of the program's kernels touches. The program keeps the answers, since layers repeat.
+  static const Reading& read(const FusableProgram& program, const Function& kernel, const Grid& grid,
+                             const std::vector<std::optional<std::int64_t>>& integers) {
+    if (program.readings.size() > max_entries) program.readings.clear();
+    const auto [known, is_new] =
+        program.readings.try_emplace({&kernel, grid.global, grid.local, grid.offset, integers});
+    if (is_new) known->second = Reader::read(*program.unit, kernel, grid, integers);
+    return known->second;
+  }
+
   struct Built {
     std::shared_ptr<_cl_program> program;
     std::string failure;  ///< The first error of the log.
@@ -14207,6 +14275,11 @@ CLVIZ_END_NAMESPACE
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+/// Buffers over the application's memory may overlap, so they all count as one storage.
+inline const void* storage_of(const MemoryInfo& memory) {
+  return memory.root().host != nullptr ? nullptr : &memory.root();
+}
+
 struct Stage {
   enum class Passed { null, buffer, local, constant, updatable };
 
@@ -14246,7 +14319,7 @@ struct Stage {
       arguments.push_back(classify(at, is_updatable));
       integers.push_back(arguments.back().as == Passed::constant && !reading.doubt ? integer_value(at) : std::nullopt);
     }
-    if (!reading.doubt) reading = Reader::read(*program->unit, *kernel, grid, integers);
+    if (!reading.doubt) reading = FusionCache::read(*program, *kernel, grid, integers);
     if (reading.repeats_effect != 0)
       reading.doubt.raise(reading.repeats_effect, "it multiplies into an element whose index may have a side effect");
   }
@@ -14428,14 +14501,14 @@ class Group {
   static std::optional<Use> use_of(const Stage& stage, Touch touch) {
     const MemoryInfo* memory = stage.arguments[touch.argument].memory;
     if (memory == nullptr) return std::nullopt;
-    // Buffers over the application's memory may overlap, so they all count as one storage. User addresses fit a double.
+    // User addresses fit a double.
     const MemoryInfo& root = memory->root();
     const auto start = static_cast<std::int64_t>((memory->offset + to_word(root.host)) % (Word{1} << 48U));
     std::array<double, 2> reach = reach_of(touch, stage.grid);
     reach = {std::max(reach[0], 0.0) + static_cast<double>(start),
              std::min(reach[1], static_cast<double>(memory->size)) + static_cast<double>(start)};
     touch.offset = add_scaled(touch.offset, Linear{start}, 1, stage.grid);
-    return Use{root.host != nullptr ? nullptr : &root, touch, reach,
+    return Use{storage_of(*memory), touch, reach,
                stage.kernel->parameters[touch.argument].type.space == Type::Space::constant, &stage};
   }
 
@@ -14637,6 +14710,183 @@ class Promoter {
 
 }  // namespace detail
 CLVIZ_END_NAMESPACE
+// Writes a program's preprocessed tokens again under prefixes, so that nothing collides in a fused source.
+
+#include <fmt/format.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// Changes to a program's tokens, by position.
+struct Edits {
+  using Texts = std::map<std::size_t, std::string>;
+
+  Texts before = {}, instead = {}, after = {};
+  std::map<std::size_t, TokenRange> repeats = {};  ///< From the `*=` in `a *= b` to the `a`, to make it `a = a * b`.
+
+  void wrap(TokenRange range, const std::string& opening, const std::string& closing) {
+    before[range.first].insert(0, opening);
+    after[range.last - 1] += closing;
+  }
+};
+
+/// A variable that a kernel declares in local memory. Only a kernel may, so a stage is given a pointer to it instead.
+struct LocalVariable {
+  TokenRange type;
+  std::size_t name;
+  TokenRange rest;  ///< Its dimensions and attributes.
+};
+
+inline std::vector<LocalVariable> local_variables(const Unit& unit, const Reading& reading) {
+  std::vector<LocalVariable> variables;
+  for (const TokenRange& declaration : reading.local_declarations) {
+    Type type;
+    const std::size_t names = unit.read_specifiers(declaration.first, type);
+    for (const TokenRange& part : unit.split_at_commas({names, declaration.last}))
+      variables.push_back({{declaration.first, names}, part.first, {part.first + 1, part.last}});
+  }
+  return variables;
+}
+
+/// A number written by its bits, so that every value survives. `bits` gives a lane as a `uint`, or a wide one as a
+/// `ulong`.
+template <class Bits>
+std::string number_from_bits(const Type& type, Bits bits) {
+  const NumberType number = NumberType::of(type);
+  const char* carrier = number.scalar_size == 1   ? "uchar"
+                        : number.scalar_size == 2 ? "ushort"
+                        : number.scalar_size == 4 ? "uint"
+                                                  : "ulong";
+  std::string lanes;
+  for (std::int64_t lane = 0; lane < number.lanes; ++lane)
+    lanes += fmt::format("{}as_{}(({}){})", lane == 0 ? "" : ", ", number.scalar, carrier,
+                         bits(lane, number.scalar_size == 8));
+  return number.lanes == 1 ? lanes : "(" + type.base + ")(" + lanes + ")";
+}
+
+/// One copy of some of a program's functions.
+struct Rewriter {
+  const FusableProgram& program;
+  std::string shared;    ///< The prefix of the program's types and constants.
+  std::string own;       ///< The prefix of the functions.
+  std::string replaced;  ///< The built-in functions that take that prefix too, between spaces.
+
+  const Unit& unit() const { return *program.unit; }
+
+  std::string text(TokenRange range, const Edits& edits = {}) const {
+    const auto edit = [](const Edits::Texts& texts, std::size_t at) {
+      return texts.count(at) != 0 ? texts.at(at) : std::string();
+    };
+    std::string out;
+    for (std::size_t at = range.first; at < range.last; ++at) {
+      const Token& token = unit()[at];
+      std::string word = edits.instead.count(at) != 0 ? edits.instead.at(at) : spelling(token);
+      if (edits.repeats.count(at) != 0) word = "= " + text(edits.repeats.at(at), edits) + word[0];
+      out += edit(edits.before, at) + word + edit(edits.after, at) + (token.is(";") ? '\n' : ' ');
+    }
+    return out;
+  }
+
+  /// Takes a kernel's local variables out of its body, where their names then go through pointers.
+  void hoist(const Function& kernel, const Reading& reading, Edits& edits) const {
+    for (const LocalVariable& variable : local_variables(unit(), reading)) {
+      const Token& name = unit()[variable.name];
+      for (std::size_t at = variable.name + 1; at < kernel.body.last; ++at) {
+        if (unit()[at].is(name.text) && !unit()[at - 1].is(".") && !unit()[at - 1].is("->"))
+          edits.instead[at] = "(*" + spelling(name) + ")";
+      }
+    }
+    for (const TokenRange& declaration : reading.local_declarations) {
+      for (std::size_t at = declaration.first; at < declaration.last; ++at) edits.instead[at] = "";
+    }
+  }
+
+  std::string result_type(const Function& function, const Edits& edits) const {
+    std::string type;
+    for (std::size_t at = function.head.first; at < function.head.last; ++at) {
+      if (unit()[at].is("__attribute__")) {
+        at = unit().after(at + 1) - 1;
+      } else if (!is_among(unit()[at].text, " kernel __kernel static extern inline __inline __inline__ ")) {
+        type += text({at, at + 1}, edits);
+      }
+    }
+    return type;
+  }
+
+  /// Of an inline function that takes `list`, then its own parameters, then pointers to `locals`.
+  std::string head(const Function& function, const Edits& edits, std::string list,
+                   const std::vector<LocalVariable>& locals) const {
+    for (const Parameter& one : function.parameters) (list += list.empty() ? "" : ", ") += text(one.tokens, edits);
+    for (LocalVariable variable : locals) {
+      while (!variable.rest.empty() && !unit()[variable.rest.last - 1].is("]")) --variable.rest.last;
+      list += fmt::format("{}{}(*{}){}", list.empty() ? "" : ", ", text(variable.type), spelling(unit()[variable.name]),
+                          text(variable.rest));
+    }
+    return fmt::format("{}{}{}{}({}) ", program.inline_words(), result_type(function, edits), own, function.name,
+                       list.empty() ? "void" : list);
+  }
+
+  /// The pragma that was in force where the function stood.
+  std::string contraction(const Function& function) const {
+    std::string_view pragma = "OPENCL FP_CONTRACT DEFAULT";
+    for (const TokenRange& range : unit().others) {
+      const Token& first = unit()[range.first];
+      if (range.first < function.whole.first && first.kind == Token::Kind::pragma &&
+          first.text.substr(0, 18) == "OPENCL FP_CONTRACT")
+        pragma = first.text;
+    }
+    return fmt::format("#pragma {}\n", pragma);
+  }
+
+  std::string spelling(const Token& token) const {
+    if (token.kind == Token::Kind::pragma) return fmt::format("\n#pragma {}\n", token.text);
+    std::string word(token.text);
+    if (!token.is_name()) return word;
+    // Stages may alias where their own launches did not, and a GPU reads `const restrict` memory through a stale cache.
+    if (is_among(word, " restrict __restrict __restrict__ ")) return "";
+    if (unit().function(word) != nullptr || is_among(word, replaced)) return own + word;
+    return program.names.count(word) != 0 ? shared + word : word;
+  }
+};
+
+/// The start of a fused source: the extensions, types and constants of its programs.
+class Preamble {
+ public:
+  std::string text() const { return extensions_ + declarations_; }
+
+  /// Adds the program the first time.
+  std::string prefix_of(const FusableProgram& program) {
+    const auto [known, is_new] = prefixes_.try_emplace(&program, fmt::format("clviz_p{}_", prefixes_.size()));
+    if (!is_new) return known->second;
+    for (const auto& [macro, value] : program.assumed) {
+      declarations_ +=
+          fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
+                      value.empty() ? fmt::format("defined({})", macro) : fmt::format("{} != {}", macro, value), macro);
+    }
+    const Rewriter rewriter{program, known->second, known->second, ""};
+    for (const TokenRange& range : program.unit->others) {
+      const Token& first = (*program.unit)[range.first];
+      if (first.kind != Token::Kind::pragma && !program.is_prototype(range)) {
+        declarations_ += rewriter.text(range) + '\n';
+      } else if (first.text.substr(0, 16) == "OPENCL EXTENSION" &&
+                 first.text.find("disable") == std::string_view::npos) {
+        extensions_ += fmt::format("#pragma {}\n", first.text);
+      }
+    }
+    return known->second;
+  }
+
+ private:
+  std::map<const FusableProgram*, std::string> prefixes_;
+  std::string extensions_, declarations_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -14668,7 +14918,7 @@ class Generator {
       if (group.follows_barrier[at]) paths_[0].calls += "  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n";
       call(*group.stages[at]);
     }
-    source = extensions_ + source + "#pragma OPENCL FP_CONTRACT DEFAULT\nkernel void " + name + "(" + signature_ +
+    source = preamble_.text() + source + "#pragma OPENCL FP_CONTRACT DEFAULT\nkernel void " + name + "(" + signature_ +
              ") {\n" + declarations_ + body() + "}\n";
   }
 
@@ -14693,13 +14943,6 @@ class Generator {
            is_inside + ") {\n" + paths_[1].calls + "  } else {\n" + paths_[0].calls + "  }\n";
   }
 
-  /// Changes to a function's tokens.
-  struct Edits {
-    std::map<std::size_t, std::string> before, instead, after;
-    std::map<std::string_view, std::size_t> hoisted;  ///< Local variables, with where they were declared.
-    std::map<std::size_t, TokenRange> repeats = {};   ///< From the `*=` in `a *= b` to the `a`, to make it `a = a * b`.
-  };
-
   const Promotion* promotion_of(const Stage::Argument& argument) const {
     const auto found = std::find_if(promotions_.begin(), promotions_.end(),
                                     [&](const Promotion& one) { return one.buffer == argument.buffer; });
@@ -14718,8 +14961,7 @@ class Generator {
     for (const Stage* stage : group_.stages) {
       for (const Stage::Argument& other : stage->arguments) {
         if (other.memory != nullptr && other.buffer != own.buffer &&
-            (&other.memory->root() == &own.memory->root() ||
-             (other.memory->root().host != nullptr && own.memory->root().host != nullptr)))
+            storage_of(*other.memory) == storage_of(*own.memory))
           return false;
       }
     }
@@ -14735,7 +14977,10 @@ class Generator {
         return "(local void*)" +
                parameter(stage, index, "local " + (NumberType::of(type).size() != 0 ? type.base : "long16") + '*');
       case Stage::Passed::updatable: return parameter(stage, index, type.base);
-      case Stage::Passed::constant: return constant(stage, index);
+      case Stage::Passed::constant:
+        return number_from_bits(type, [&](std::int64_t lane, bool is_wide) {
+          return fmt::format("{:#x}{}", stage.lane_bits(index, lane), is_wide ? "ul" : "u");
+        });
       default: break;
     }
     if (const Promotion* promotion = promotion_of(given))
@@ -14750,38 +14995,20 @@ class Generator {
     return "(" + space + "void*)" + known;
   }
 
-  /// By its bits, so that every value survives.
-  static std::string constant(const Stage& stage, std::size_t index) {
-    const Type& type = stage.kernel->parameters[index].type;
-    const NumberType number = NumberType::of(type);
-    const char* bits = number.scalar_size == 1   ? "uchar"
-                       : number.scalar_size == 2 ? "ushort"
-                       : number.scalar_size == 4 ? "uint"
-                                                 : "ulong";
-    std::string lanes;
-    for (std::int64_t lane = 0; lane < number.lanes; ++lane) {
-      lanes += fmt::format("{}as_{}(({}){:#x}{})", lane == 0 ? "" : ", ", number.scalar, bits,
-                           stage.lane_bits(index, lane), number.scalar_size == 8 ? "ul" : "u");
-    }
-    return number.lanes == 1 ? lanes : "(" + type.base + ")(" + lanes + ")";
-  }
-
   void call(const Stage& stage) {
-    const std::string program = program_prefix(*stage.program);
-    const std::string own = instance_prefix(stage, program, paths_[0].limit);
+    const std::string program = preamble_.prefix_of(*stage.program);
+    const Rewriter types{*stage.program, program, program, ""};
+    const Edits edits = edits_for(stage);
     std::string arguments;
     for (std::size_t index = 0; index < stage.arguments.size(); ++index)
       (arguments += index == 0 ? "" : ", ") += argument(stage, index);
-    for (const TokenRange& declaration : stage.reading.local_declarations) {
-      for_each_local(stage, declaration, [&](TokenRange type, std::size_t /*name*/, TokenRange rest) {
-        const std::string made = fmt::format("clviz_l{}", locals_++);
-        declarations_ +=
-            "  " + text(stage, type, program, own, {}) + made + ' ' + text(stage, rest, program, own, {}) + ";\n";
-        arguments += (arguments.empty() ? "&" : ", &") + made;
-      });
+    for (const LocalVariable& variable : local_variables(types.unit(), stage.reading)) {
+      declarations_ +=
+          fmt::format("  {}clviz_l{} {};\n", types.text(variable.type), locals_, types.text(variable.rest));
+      arguments += fmt::format("{}&clviz_l{}", arguments.empty() ? "" : ", ", locals_++);
     }
     for (Path& path : paths_) {
-      const std::string prefix = &path == paths_.data() ? own : instance_prefix(stage, program, path.limit);
+      const std::string prefix = instance_prefix(stage, edits, program, path.limit);
       std::string guard;
       for (std::size_t axis = 0; axis < 3; ++axis) {
         if (stage.grid.global[axis] >= path.limit[axis]) continue;
@@ -14792,120 +15019,48 @@ class Generator {
     }
   }
 
-  /// Visits the type, the position of the name, and the dimensions of each variable in a declaration.
-  template <class Visit>
-  static void for_each_local(const Stage& stage, TokenRange declaration, Visit visit) {
-    const Unit& unit = *stage.program->unit;
-    Type type;
-    const std::size_t names = unit.read_specifiers(declaration.first, type);
-    for (const TokenRange& part : unit.split_at_commas({names, declaration.last}))
-      visit(TokenRange{declaration.first, names}, part.first, TokenRange{part.first + 1, part.last});
-  }
-
-  /// Writes a program's types and constants the first time.
-  std::string program_prefix(const FusableProgram& program) {
-    const auto [known, is_new] = programs_.try_emplace(&program, fmt::format("clviz_p{}_", programs_.size()));
-    if (!is_new) return known->second;
-    for (const auto& [macro, value] : program.assumed) {
-      source +=
-          fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
-                      value.empty() ? fmt::format("defined({})", macro) : fmt::format("{} != {}", macro, value), macro);
-    }
-    for (const TokenRange& range : program.unit->others) {
-      const Token& first = (*program.unit)[range.first];
-      if (first.kind != Token::Kind::pragma && !program.is_prototype(range)) {
-        source += text(program, range, known->second, known->second, {}, "") + '\n';
-      } else if (first.text.substr(0, 16) == "OPENCL EXTENSION" &&
-                 first.text.find("disable") == std::string_view::npos) {
-        extensions_ += "#pragma " + std::string(first.text) + '\n';
-      }
-    }
-    return known->second;
-  }
-
   /// Writes a stage's functions, unless a stage with the same edits has.
-  std::string instance_prefix(const Stage& stage, const std::string& program, const Bounds& limit) {
-    const Edits edits = edits_for(stage);
+  std::string instance_prefix(const Stage& stage, Edits edits, const std::string& program, const Bounds& limit) {
     const bool is_smaller = stage.grid.global != group_.grid.global;
     const auto [known, is_new] = instances_.try_emplace(
         {stage.kernel, limit, is_smaller ? stage.grid.global : Bounds(), edits.before, edits.instead, edits.after},
         fmt::format("clviz_s{}_", instances_.size()));
     const std::string& own = known->second;
     if (!is_new) return own;
-    const Bounds& size = stage.grid.global;
-    const std::string linkage =
-        stage.program->has_option("-cl-std=CL1.1") ? "" : "static inline ";  // `static` came with 1.2.
-    if (is_smaller)
+    Rewriter rewriter{*stage.program, program, own, " "};
+    if (is_smaller) {
+      const Bounds& size = stage.grid.global;
+      rewriter.replaced += "get_global_size ";
       source += fmt::format(
-          "{}size_t {}get_global_size(uint d) {{ return d == 0 ? {}u : d == 1 ? {}u : d == 2 ? {}u : 1u; }}\n", linkage,
-          own, size[0], size[1], size[2]);
+          "{}size_t {}get_global_size(uint d) {{ return d == 0 ? {}u : d == 1 ? {}u : d == 2 ? {}u : 1u; }}\n",
+          stage.program->inline_words(), own, size[0], size[1], size[2]);
+    }
     if (group_.is_for_cpu()) {
       const Bounds& offset = group_.grid.offset;
+      rewriter.replaced += "get_global_id ";
       source += fmt::format(
-          "{}__attribute__((always_inline)) size_t {}get_global_id(uint d) {{\n"
+          "{}size_t {}get_global_id(uint d) {{\n"
           "  const size_t id = get_global_id(d);\n"
           "#ifdef __clang__\n  __builtin_assume(id < (d == 0 ? {}u : d == 1 ? {}u : {}u));\n#endif\n  return id;\n}}\n",
-          linkage, own, offset[0] + limit[0], offset[1] + limit[1], offset[2] + limit[2]);
+          stage.program->inline_words(), own, offset[0] + limit[0], offset[1] + limit[1], offset[2] + limit[2]);
     }
+    rewriter.hoist(*stage.kernel, stage.reading, edits);
     std::string definitions;
     for (const Function* function : stage.reading.functions) {
-      const Edits none{edits.before, {}, edits.after, {}, edits.repeats};
-      const Edits& own_edits = function == stage.kernel ? edits : none;
-      const std::string head =
-          linkage + "__attribute__((always_inline)) " + head_of(stage, *function, program, own, own_edits);
+      const std::string head = rewriter.head(
+          *function, edits, "",
+          function == stage.kernel ? local_variables(rewriter.unit(), stage.reading) : std::vector<LocalVariable>());
       source += head + ";\n";
-      definitions += "#pragma " + contraction_at(*stage.program, function->whole.first) + '\n' + head +
-                     text(stage, function->body, program, own, own_edits) + '\n';
+      definitions +=
+          fmt::format("{}{}{}\n", rewriter.contraction(*function), head, rewriter.text(function->body, edits));
     }
     source += definitions;
     return own;
   }
 
-  static std::string contraction_at(const FusableProgram& program, std::size_t position) {
-    std::string pragma = "OPENCL FP_CONTRACT DEFAULT";
-    for (const TokenRange& range : program.unit->others) {
-      const Token& first = (*program.unit)[range.first];
-      if (range.first < position && first.kind == Token::Kind::pragma &&
-          first.text.substr(0, 18) == "OPENCL FP_CONTRACT")
-        pragma = first.text;
-    }
-    return pragma;
-  }
-
-  std::string head_of(const Stage& stage, const Function& function, const std::string& program, const std::string& own,
-                      const Edits& edits) const {
-    const Unit& unit = *stage.program->unit;
-    std::string head;
-    for (std::size_t at = function.head.first; at < function.head.last; ++at) {
-      if (unit[at].is("__attribute__")) {
-        at = unit.after(at + 1) - 1;
-      } else if (!is_among(unit[at].text, " kernel __kernel static extern inline __inline __inline__ ")) {
-        head += text(stage, {at, at + 1}, program, own, {});
-      }
-    }
-    std::string list;
-    for (const Parameter& one : function.parameters)
-      (list += list.empty() ? "" : ", ") += text(stage, one.tokens, program, own, {{}, edits.instead, {}, {}});
-    // Only a kernel may declare local memory, so a stage is given pointers to the fused kernel's.
-    for (const TokenRange& declaration :
-         &function == stage.kernel ? stage.reading.local_declarations : std::vector<TokenRange>()) {
-      for_each_local(stage, declaration, [&](TokenRange type, std::size_t at, TokenRange rest) {
-        while (!rest.empty() && !unit[rest.last - 1].is("]")) --rest.last;
-        (list += list.empty() ? "" : ", ") += text(stage, type, program, own, {}) + "(*" +
-                                              text(stage, {at, at + 1}, program, own, {}) + ")" +
-                                              text(stage, rest, program, own, {});
-      });
-    }
-    return head + own + std::string(function.name) + '(' + (list.empty() ? "void" : list) + ") ";
-  }
-
   Edits edits_for(const Stage& stage) const {
     const Unit& unit = *stage.program->unit;
     Edits edits;
-    const auto wrap = [&](TokenRange range, const std::string& opening, const std::string& closing) {
-      edits.before[range.first].insert(0, opening);
-      edits.after[range.last - 1] += closing;
-    };
     for (std::size_t index = 0; index < stage.arguments.size(); ++index) {
       const Promotion* promotion =
           stage.arguments[index].buffer != nullptr ? promotion_of(stage.arguments[index]) : nullptr;
@@ -14915,13 +15070,8 @@ class Generator {
       }
       for (const auto& [at, use] : stage.reading.indexes) {
         if (promotion != nullptr && unit[at].is(own.name))
-          wrap(use.index, "(size_t)(", fmt::format(") % {}u", promotion->bytes / use.size));
+          edits.wrap(use.index, "(size_t)(", fmt::format(") % {}u", promotion->bytes / use.size));
       }
-    }
-    for (const TokenRange& declaration : stage.reading.local_declarations) {
-      for (std::size_t at = declaration.first; at < declaration.last; ++at) edits.instead[at] = "";
-      for_each_local(stage, declaration,
-                     [&](TokenRange, std::size_t at, TokenRange) { edits.hoisted[unit[at].text] = at; });
     }
     // A product that was rounded on its way to memory must not be contracted with the next stage's addition. Adding a
     // negative zero that the compiler cannot see changes no value and makes it a sum.
@@ -14931,62 +15081,1099 @@ class Generator {
          !may_round_differently && &stage != group_.stages.back() && store != stage.reading.stores.rend(); ++store) {
       const std::string zero = "(" + store->second.scalar + ")as_float(0x80000000u | get_work_dim() >> 2)";
       if (store->second.multiplies) edits.repeats[store->second.target.last] = store->second.target;
-      wrap(store->second.value, "(", ") + " + zero);
+      edits.wrap(store->second.value, "(", ") + " + zero);
     }
     return edits;
   }
 
-  std::string text(const Stage& stage, TokenRange range, const std::string& program, const std::string& own,
-                   const Edits& edits) const {
-    const std::string replaced = std::string(group_.is_for_cpu() ? " get_global_id " : " ") +
-                                 (stage.grid.global != group_.grid.global ? "get_global_size " : "");
-    return text(*stage.program, range, program, own, edits, replaced);
-  }
-
-  /// `replaced` lists the built-in functions that the stage has its own version of.
-  static std::string text(const FusableProgram& program, TokenRange range, const std::string& prefix,
-                          const std::string& own, const Edits& edits, std::string_view replaced) {
-    const Unit& unit = *program.unit;
-    const auto edit = [](const std::map<std::size_t, std::string>& map, std::size_t at) {
-      return map.count(at) != 0 ? map.at(at) : std::string();
-    };
-    std::string out;
-    for (std::size_t at = range.first; at < range.last; ++at) {
-      const Token& token = unit[at];
-      std::string word(token.text);
-      if (token.kind == Token::Kind::pragma) word = fmt::format("\n#pragma {}\n", word);
-      if (token.is_name() && (unit.function(token.text) != nullptr || is_among(token.text, replaced))) {
-        word.insert(0, own);
-      } else if (token.is_name() && program.names.count(token.text) != 0) {
-        word.insert(0, prefix);
-      }
-      if (edits.hoisted.count(token.text) != 0 && at > edits.hoisted.at(token.text) && !unit[at - 1].is(".") &&
-          !unit[at - 1].is("->"))
-        word = fmt::format("(*{})", word);
-      if (edits.repeats.count(at) != 0)
-        word = "= " + text(program, edits.repeats.at(at), prefix, own, edits, replaced) + word[0];
-      // Stages may alias where their own launches did not, and a GPU reads `const restrict` memory through a stale
-      // cache.
-      if (token.is_name() && is_among(token.text, " restrict __restrict __restrict__ ")) word.clear();
-      out += edit(edits.before, at) + (edits.instead.count(at) != 0 ? edits.instead.at(at) : word) +
-             edit(edits.after, at) + (token.is(";") ? '\n' : ' ');
-    }
-    return out;
-  }
-
-  using Edited = std::map<std::size_t, std::string>;
-
   const Group& group_;
   const std::vector<Promotion>& promotions_;
-  std::map<const FusableProgram*, std::string> programs_;
-  std::map<std::tuple<const Function*, Bounds, Bounds, Edited, Edited, Edited>, std::string> instances_;
+  Preamble preamble_;
+  std::map<std::tuple<const Function*, Bounds, Bounds, Edits::Texts, Edits::Texts, Edits::Texts>, std::string>
+      instances_;
   std::map<std::pair<cl_mem, Type::Space>, std::string> buffers_;
-  std::string extensions_, signature_, declarations_;
+  std::string signature_, declarations_;
   std::vector<Path> paths_;
   std::size_t locals_ = 0;
 };
 
 }  // namespace detail
+CLVIZ_END_NAMESPACE
+// Writes a persistent kernel and its table of stages.
+//
+// Each kernel is in the source once. It is called from a few variants, in which what their stages agree on is a
+// constant, and the rest comes from the stage's row. So a deeper network has a longer table and the same source.
+
+#include <fmt/format.h>
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+// Decides which consecutive stages share a persistent launch, and how they are spread over its work-groups.
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+// A program's functions as a persistent kernel calls them: each once, with the work-item's position as a parameter.
+
+#include <set>
+#include <string>
+#include <vector>
+
+// Rewrites a function with barriers so that every work-item of a resident group reaches every one of them.
+//
+// A resident group holds several of a stage's groups, which may go different ways, and work-items that belong to none.
+// So a work-item that would skip a barrier falls asleep instead: it follows the others and runs nothing but barriers.
+// `clviz_sleep` is zero while it is awake, and otherwise names the construct at whose end it wakes. Both sides of a
+// branch are walked, and a loop goes on while any work-item is awake in it.
+
+#include <fmt/format.h>
+
+#include <set>
+#include <string>
+
+// What can be told about statements from their tokens alone. The reader has accepted the functions, so they are well
+// formed, not recursive, and not nested deeply.
+
+#include <map>
+#include <set>
+#include <string>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail::persistent {
+
+class Statements {
+ public:
+  explicit Statements(const Unit& unit) : unit_(unit) {}
+
+  /// Past any pragmas and attributes.
+  std::size_t start_of(std::size_t at) const {
+    while (unit_[at].kind == Token::Kind::pragma || unit_[at].is("_Pragma") || unit_[at].is("__attribute__"))
+      at = unit_[at].kind == Token::Kind::pragma ? at + 1 : unit_.after(at + 1);
+    return at;
+  }
+
+  std::size_t end_of(std::size_t at) const {
+    const Token& first = unit_[at = start_of(at)];
+    if (first.is("{")) return unit_.after(at);
+    if (first.is("do")) return unit_.after(end_of(at + 1) + 1) + 1;
+    if (first.is("for") || first.is("while") || first.is("switch")) return end_of(unit_.after(at + 1));
+    if (!first.is("if")) return first.is("}") ? at : find(at, ";") + 1;
+    const std::size_t end = end_of(unit_.after(at + 1));
+    return unit_[end].is("else") ? end_of(end + 1) : end;
+  }
+
+  /// The next `spelling` outside brackets.
+  std::size_t find(std::size_t at, std::string_view spelling) const {
+    while (unit_[at].kind != Token::Kind::end && !unit_[at].is(spelling)) at = unit_.after(at);
+    return at;
+  }
+
+  template <class Test>
+  bool any_of(TokenRange range, Test test) const {
+    for (std::size_t at = range.first; at < range.last; ++at) {
+      if (test(at)) return true;
+    }
+    return false;
+  }
+
+  bool has(TokenRange range, std::string_view words) const {
+    return any_of(range, [&](std::size_t at) { return is_among(unit_[at].text, words); });
+  }
+
+  bool is_call(std::size_t at) const { return unit_[at].is_name() && unit_[at + 1].is("("); }
+  bool is_barrier(std::size_t at) const {
+    return is_call(at) && is_among(unit_[at].text, " barrier work_group_barrier ");
+  }
+  const Function* callee(std::size_t at) const { return is_call(at) ? unit_.function(unit_[at].text) : nullptr; }
+
+  /// Whether this is a barrier, or calls a function that reaches one.
+  bool synchronizes(std::size_t at) const {
+    return is_barrier(at) || (callee(at) != nullptr && synchronizes(*callee(at)));
+  }
+  bool synchronizes(TokenRange range) const {
+    return any_of(range, [&](std::size_t at) { return synchronizes(at); });
+  }
+  bool synchronizes(const Function& function) const {
+    const auto [known, is_new] = synchronizes_.try_emplace(&function, false);
+    if (is_new) known->second = synchronizes(function.body);
+    return known->second;
+  }
+
+  /// Whether a variable of this name may be assigned, stepped, declared or pointed to here.
+  bool may_change(std::string_view name, TokenRange range) const {
+    return any_of(range, [&](std::size_t at) {
+      if (!unit_[at].is(name)) return false;
+      std::size_t before = at - 1, after = at + 1;
+      while (unit_[before].is("(") && unit_[after].is(")")) --before, ++after;
+      return is_among(unit_[before].text, " ++ -- & ") ||
+             is_among(unit_[after].text, " ++ -- = += -= *= /= %= &= |= ^= <<= >>= ");
+    });
+  }
+
+  /// Why a kernel cannot take turns with others on resident work-groups.
+  Doubt why_not_resident(const Reading& reading) const {
+    const bool has_loop = std::any_of(reading.functions.begin(), reading.functions.end(),
+                                      [&](const Function* one) { return has(one->body, " for while do "); });
+    Doubt doubt;
+    for (const Function* function : reading.functions) {
+      for (std::size_t at = function->whole.first; at < function->whole.last; ++at) {
+        const Token& token = unit_[at];
+        const bool is_built_in = is_call(at) && unit_.function(token.text) == nullptr;
+        if (is_built_in && token.text.find("group") != std::string_view::npos && !is_barrier(at) &&
+            !is_among(token.text, " get_group_id get_num_groups reqd_work_group_size work_group_size_hint "))
+          doubt.raise(token.line, "it uses " + std::string(token.text) + ", which needs real work-groups");
+        const bool watches = (is_built_in && token.text.substr(0, 4) == "atom" && is_result_used(at)) ||
+                             (token.is("volatile") && has({at - 3, at + 5}, " * global __global ") &&
+                              !has({at - 3, at + 3}, " local __local "));
+        if (watches && has_loop)
+          doubt.raise(token.line, "it has a loop and reads an atomic or volatile, so it may wait for another group");
+      }
+    }
+    return doubt;
+  }
+
+ private:
+  bool is_result_used(std::size_t call) const {
+    std::size_t start = call;
+    while (!is_among(unit_[start - 1].text, " ; { } ")) --start;
+    return !unit_[unit_.after(call + 1)].is(";") || !is_among(unit_[call - 1].text, " ; { } ) else ") ||
+           (unit_[call - 1].is(")") && has({start, call}, " = return "));
+  }
+
+  const Unit& unit_;
+  mutable std::map<const Function*, bool> synchronizes_;
+};
+
+}  // namespace detail::persistent
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail::persistent {
+
+class Masking {
+ public:
+  /// What such a function takes after the work-item, and what it is passed.
+  static constexpr const char* parameters = "local uint* clviz_votes, int clviz_sleep";
+  static constexpr const char* arguments = "clviz_votes, clviz_sleep ? -1 : 0";
+
+  static std::string body_of(const Function& function, const Rewriter& rewriter, const Edits& edits, bool counts_loops,
+                             Doubt& doubt) {
+    Masking masking(rewriter, edits, doubt);
+    for (const Parameter& one : function.parameters) {
+      if (function.is_kernel && one.type.pointers == 0 && !masking.code_.may_change(one.name, function.body))
+        masking.fixed_.insert(one.name);
+    }
+    masking.is_certain_ = function.is_kernel && counts_loops;
+    const std::string type = rewriter.result_type(function, edits);
+    const std::string block = masking.block(function.body.first);
+    if (type == "void ") return block;
+    return fmt::format("{{ {0}clviz_result = ({0}){{0}};\n{1}return clviz_result; }}\n", type, block);
+  }
+
+ private:
+  static constexpr int returned = -1;
+
+  Masking(const Rewriter& rewriter, const Edits& edits, Doubt& doubt)
+      : rewriter_(rewriter), unit_(rewriter.unit()), code_(unit_), edits_(edits), doubt_(doubt) {}
+
+  std::string text(TokenRange range) const { return rewriter_.text(range, edits_); }
+  TokenRange inside(std::size_t bracket) const { return {bracket + 1, unit_.after(bracket) - 1}; }
+  bool is_declaration(std::size_t at) const { return unit_.starts_type(unit_[code_.start_of(at)]); }
+  static std::string wake(int construct) { return fmt::format("if (clviz_sleep == {}) clviz_sleep = 0;\n", construct); }
+
+  void refuse(std::size_t at) {
+    doubt_.raise(unit_[at].line, "it reaches a barrier from a switch, a condition or a compound expression");
+  }
+
+  std::string block(std::size_t brace) {
+    const std::set<std::string_view> outer = fixed_;
+    const TokenRange all = inside(brace);
+    std::size_t last_barrier = all.last;
+    while (last_barrier > all.first && !code_.synchronizes(last_barrier - 1)) --last_barrier;
+    std::string out = "{\n";
+    std::size_t at = all.first;
+    for (; unit_[at].kind == Token::Kind::pragma && unit_[at].text.substr(0, 6) == "OPENCL"; ++at)
+      out += text({at, at + 1});
+    while (at < last_barrier) {
+      std::size_t end = code_.end_of(at);
+      const auto is_plain = [&](std::size_t start) {
+        return !is_declaration(start) && !code_.synchronizes({start, code_.end_of(start)});
+      };
+      const bool starts_plain = is_plain(at);
+      while (starts_plain && is_plain(end)) end = code_.end_of(end);
+      out += starts_plain ? guarded({at, end}) : statement(at);
+      at = end;
+    }
+    out += guarded({at, all.last});
+    fixed_ = outer;
+    return out + "}\n";
+  }
+
+  std::string statement(std::size_t first) {
+    const std::size_t at = code_.start_of(first), end = code_.end_of(at);
+    if (!code_.synchronizes({at, end})) return is_declaration(at) ? declaration({first, end}) : guarded({first, end});
+    if (unit_[at].is("{")) return block(at);
+    if (unit_[at].is("if")) return branch(at);
+    if (is_among(unit_[at].text, " for while do ")) return loop(first, end);
+    if (code_.is_barrier(at) && unit_.after(at + 1) + 1 == end) return "clviz_barrier();\n";
+    const std::string call = hoisted_call({at, end});
+    return call + (is_declaration(at) ? declaration({at, end}) : guarded({at, end}));
+  }
+
+  /// Statements without barriers, for those awake. A jump out of them becomes sleep.
+  std::string guarded(TokenRange range) {
+    if (range.empty()) return "";
+    const int label = ++constructs_;
+    const auto sleep = [&](int construct) {
+      return fmt::format("clviz_sleep = {}; goto clviz_{}; }}", construct, label);
+    };
+    std::size_t inner_loop_end = 0, inner_switch_end = 0;
+    bool jumps = false;
+    for (std::size_t at = range.first; at < range.last; ++at) {
+      const Token& token = unit_[at];
+      if (at >= inner_loop_end && is_among(token.text, " for while do ")) inner_loop_end = code_.end_of(at);
+      if (at >= inner_switch_end && token.is("switch")) inner_switch_end = code_.end_of(at);
+      const bool breaks = token.is("break") && at >= std::max(inner_loop_end, inner_switch_end);
+      if (!breaks && !token.is("return") && !(token.is("continue") && at >= inner_loop_end)) continue;
+      edits_.instead[at] = unit_[at + 1].is(";") ? "{" : "{ clviz_result =";
+      edits_.instead[code_.find(at, ";")] = "; " + sleep(token.is("return") ? returned : breaks ? loop_ : loop_ + 1);
+      jumps = true;
+    }
+    is_certain_ = is_certain_ && !jumps;
+    return fmt::format("if (!clviz_sleep) {{\n{}}}\n{}", text(range), jumps ? fmt::format("clviz_{}:;\n", label) : "");
+  }
+
+  /// The names stay in scope, so only the values are guarded.
+  std::string declaration(TokenRange range) {
+    Type common;
+    const std::size_t names = unit_.read_specifiers(code_.start_of(range.first), common);
+    for (const TokenRange& part : unit_.split_at_commas({names, range.last - 1})) {
+      Type type = common;
+      const std::size_t name = unit_.read_pointers(part.first, type);
+      std::size_t equals = name;
+      while (equals < part.last && !unit_[equals].is("=")) equals = unit_.after(equals);
+      fixed_.erase(unit_[name].text);
+      if (equals >= part.last) continue;
+      const TokenRange value{equals + 1, part.last};
+      if (type.is_const && type.pointers == 0 && equals == name + 1 && is_fixed(value)) fixed_.insert(unit_[name].text);
+      guard_value(value);
+    }
+    return text(range);
+  }
+
+  void guard_value(TokenRange value) {
+    if (value.empty() || is_fixed(value)) return;
+    if (!unit_[value.first].is("{")) return edits_.wrap(value, "(clviz_sleep ? 0 : (", "))");
+    for (const TokenRange& element : unit_.split_at_commas(inside(value.first))) guard_value(element);
+  }
+
+  /// Whether all work-items, asleep or not, can safely work this out and get the same.
+  bool is_fixed(TokenRange range) const {
+    return !code_.any_of(range, [&](std::size_t at) {
+      const Token& token = unit_[at];
+      // A guard that was walked past may have kept the divisor from being zero.
+      if (token.is("/") || token.is("%")) return !is_certain_ && unit_[at + 1].kind != Token::Kind::number;
+      return token.is_name() && fixed_.count(token.text) == 0 && !unit_.starts_type(token) &&
+             !is_among(token.text, " sizeof min max get_global_size get_local_size get_num_groups ");
+    });
+  }
+
+  /// Makes a statement's one call of a function with barriers ahead of it, and leaves the result in its place.
+  std::string hoisted_call(TokenRange range) {
+    std::size_t call = range.first;
+    while (!code_.synchronizes(call)) ++call;
+    const std::size_t end = unit_.after(call + 1);
+    const bool follows_other_work = code_.any_of({range.first, call}, [&](std::size_t at) {
+      return is_among(unit_[at].text, " switch ? && || ") || (unit_[at].is(",") && code_.find(range.first, ",") == at);
+    });
+    if (code_.is_barrier(call) || follows_other_work || code_.synchronizes({call + 1, range.last}))
+      return refuse(call), "";
+    for (const TokenRange& argument : unit_.split_at_commas(inside(call + 1))) {
+      if (argument.last > argument.first + 1) guard_value(argument);
+    }
+    const std::string type = rewriter_.result_type(*code_.callee(call), edits_), made = text({call, end});
+    const std::string result = fmt::format("clviz_result{}", ++constructs_);
+    for (std::size_t at = call; at < end; ++at) edits_.before[at] = edits_.instead[at] = edits_.after[at] = "";
+    if (type == "void ") return made + ";\n";
+    edits_.instead[call] = result;
+    return fmt::format("{}{} = {};\n", type, result, made);
+  }
+
+  /// Those for whom the condition is false fall asleep.
+  std::string test(TokenRange condition, int construct) {
+    if (code_.synchronizes(condition)) refuse(condition.first);
+    if (condition.empty()) return "";
+    return fmt::format("if (!clviz_sleep && !({})) clviz_sleep = {};\n", text(condition), construct);
+  }
+
+  std::string branch(std::size_t at) {
+    const int own = ++constructs_;
+    const bool was_certain = std::exchange(is_certain_, false);
+    const std::size_t then = unit_.after(at + 1), otherwise = code_.end_of(then);
+    std::string out = test(inside(at + 1), own);
+    out += statement(then);
+    if (unit_[otherwise].is("else")) {
+      out += fmt::format("clviz_sleep = clviz_sleep == {0} ? 0 : clviz_sleep == 0 ? {0} : clviz_sleep;\n", own);
+      out += statement(otherwise + 1);
+    }
+    is_certain_ = was_certain && !code_.has({at, code_.end_of(at)}, " return break continue ");
+    return "{\n" + out + wake(own) + "}\n";
+  }
+
+  struct Loop {
+    TokenRange start, condition, step, body;
+  };
+
+  Loop parts_of(std::size_t at, std::size_t end) const {
+    if (unit_[at].is("do")) return {{}, inside(code_.end_of(at + 1) + 1), {}, {at + 1, code_.end_of(at + 1)}};
+    const TokenRange header = inside(at + 1), body{header.last + 1, end};
+    if (unit_[at].is("while")) return {{}, header, {}, body};
+    const std::size_t condition = code_.find(header.first, ";") + 1, step = code_.find(condition, ";") + 1;
+    return {{header.first, condition}, {condition, step - 1}, {step, header.last}, body};
+  }
+
+  /// Whether it is `for (type i = ...)` and takes every work-item the same number of steps. It then needs no vote, and
+  /// the compiler can unroll it.
+  bool is_counted(const Loop& loop) {
+    if (!is_certain_ || loop.start.empty() || !is_declaration(loop.start.first)) return false;
+    Type type;
+    const std::size_t counter = unit_.read_specifiers(loop.start.first, type);
+    const std::string_view name = unit_[counter].text;
+    if (!unit_[counter + 1].is("=") || !is_fixed({counter + 2, loop.start.last}) || code_.may_change(name, loop.body) ||
+        code_.has(loop.body, " return break "))
+      return false;
+    fixed_.insert(name);
+    return is_fixed(loop.condition) && is_fixed(loop.step);
+  }
+
+  std::string loop(std::size_t first, std::size_t end) {
+    const std::size_t at = code_.start_of(first);
+    const Loop parts = parts_of(at, end);
+    const std::set<std::string_view> outer = fixed_;
+    const int own = ++constructs_, outer_loop = std::exchange(loop_, own), next_step = ++constructs_;
+    const bool was_certain = is_certain_;
+    std::string out;
+    if (is_counted(parts)) {
+      out = text({first, parts.body.first}) + "{\n";
+      out += statement(parts.body.first) + wake(next_step);
+    } else {
+      if (code_.synchronizes(parts.start) || code_.synchronizes(parts.step)) refuse(at);
+      fixed_ = outer;
+      if (!parts.start.empty()) out = statement(parts.start.first);
+      is_certain_ = false;
+      const std::string vote = test(parts.condition, own) + "if (!clviz_any(clviz_votes, !clviz_sleep)) break;\n";
+      const std::string body = statement(parts.body.first) + wake(next_step);
+      out += "for (;;) {\n" + (unit_[at].is("do") ? body + vote : vote + body);
+      if (!parts.step.empty()) out += fmt::format("if (!clviz_sleep) {};\n", text(parts.step));
+    }
+    is_certain_ = was_certain && !code_.has(parts.body, " return ");
+    loop_ = outer_loop;
+    fixed_ = outer;
+    return "{\n" + out + "}\n" + wake(own) + "}\n";
+  }
+
+  const Rewriter& rewriter_;
+  const Unit& unit_;
+  Statements code_;
+  Edits edits_;
+  Doubt& doubt_;
+  std::set<std::string_view> fixed_;  ///< Variables that have one value for the whole stage.
+  bool is_certain_ = false;           ///< Whether every work-item of the stage is awake here.
+  int constructs_ = 0;
+  int loop_ = 0;  ///< The construct that `break` sleeps for. The next is for `continue`.
+};
+
+}  // namespace detail::persistent
+CLVIZ_END_NAMESPACE
+// The OpenCL C that every persistent kernel starts with.
+
+#include <cstddef>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail::persistent {
+
+/// The built-in functions that `work_item_source` has a version of.
+inline constexpr const char* work_item_functions =
+    " get_work_dim get_global_id get_global_size get_global_offset get_local_id get_local_size "
+    "get_enqueued_local_size get_group_id get_num_groups get_global_linear_id get_local_linear_id ";
+
+/// A resident work-group runs a stage in chunks. A chunk is `slots` of the stage's own groups, side by side.
+inline constexpr const char* work_item_source = R"(
+typedef struct {
+  uint3 id, size, group, groups, offset;
+  uint dimensions;
+} clviz_item;
+
+CLVIZ_INLINE uint3 clviz_split(uint index, uint3 sizes) {
+  return (uint3)(index % sizes.x, index / sizes.x % sizes.y, index / sizes.x / sizes.y);
+}
+CLVIZ_INLINE size_t clviz_axis(uint3 values, uint d, uint beyond) {
+  return d == 0 ? values.x : d == 1 ? values.y : d == 2 ? values.z : beyond;
+}
+CLVIZ_INLINE size_t clviz_join(uint3 ids, uint3 sizes) { return (ids.z * sizes.y + ids.y) * sizes.x + ids.x; }
+
+#define clviz_get_work_dim() (clviz_me.dimensions + 0)
+#define clviz_get_global_id(d) clviz_axis(clviz_me.offset + clviz_me.group * clviz_me.size + clviz_me.id, (d), 0)
+#define clviz_get_global_size(d) clviz_axis(clviz_me.groups * clviz_me.size, (d), 1)
+#define clviz_get_global_offset(d) clviz_axis(clviz_me.offset, (d), 0)
+#define clviz_get_local_id(d) clviz_axis(clviz_me.id, (d), 0)
+#define clviz_get_local_size(d) clviz_axis(clviz_me.size, (d), 1)
+#define clviz_get_enqueued_local_size clviz_get_local_size
+#define clviz_get_group_id(d) clviz_axis(clviz_me.group, (d), 0)
+#define clviz_get_num_groups(d) clviz_axis(clviz_me.groups, (d), 1)
+#define clviz_get_global_linear_id() \
+  clviz_join(clviz_me.group * clviz_me.size + clviz_me.id, clviz_me.groups * clviz_me.size)
+#define clviz_get_local_linear_id() clviz_join(clviz_me.id, clviz_me.size)
+
+#define clviz_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+
+CLVIZ_INLINE bool clviz_any(local uint* votes, bool mine) {
+  clviz_barrier();
+  if (get_local_id(0) == 0) *votes = 0;
+  clviz_barrier();
+  if (mine) *votes = 1;
+  clviz_barrier();
+  return *votes != 0;
+}
+)";
+
+/// The words before the table of stages, which are zero between launches. Each counter has a cache line of its own.
+inline constexpr std::size_t counter_words = 128;
+
+/// For the first work-item of each group. Nothing here waits for a group that is not already running.
+///
+/// A group joins by taking a ticket while the poll is open. The first closes it once all have joined or a short time
+/// has passed, and publishes the count: occupancy discovery, after Sorensen and others (OOPSLA 2016).
+/// A wait that outlasts its bound traps, which the driver reports as an error from every later call.
+inline constexpr const char* nvidia_source = R"(
+enum { clviz_poll = 0, clviz_residents = 32, clviz_arrivals = 64, clviz_exits = 96, clviz_closed = 1 << 30 };
+
+CLVIZ_INLINE uint clviz_peek(global uint* counter) {
+  uint value;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  return value;
+}
+
+CLVIZ_INLINE uint clviz_wait(global uint* counter, uint target) {
+  for (uint polls = 0; polls < CLVIZ_MAX_POLLS; ++polls) {
+    uint value;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+    if (value >= target) return value;
+  }
+  asm volatile("trap;");
+  return 0;
+}
+
+CLVIZ_INLINE void clviz_arrive(global uint* counters) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counters + clviz_arrivals) : "memory");
+}
+
+// The rank and the number of residents. A group that came late has neither.
+CLVIZ_INLINE uint2 clviz_enter(global uint* counters) {
+  const uint ticket = atomic_inc(counters + clviz_poll);
+  if (ticket >= clviz_closed) return 0;
+  if (ticket != 0) return (uint2)(ticket, clviz_wait(counters + clviz_residents, 1));
+  for (uint polls = 0; polls < 16 && clviz_peek(counters + clviz_poll) < get_num_groups(0); ++polls) {}
+  const uint residents = atomic_or(counters + clviz_poll, clviz_closed);
+  atomic_xchg(counters + clviz_residents, residents);
+  return (uint2)(0, residents);
+}
+
+// The last group to leave, resident or late, clears the counters.
+CLVIZ_INLINE void clviz_leave(global uint* counters) {
+  asm volatile("fence.acq_rel.gpu;" : : : "memory");
+  if (atomic_inc(counters + clviz_exits) != get_num_groups(0) - 1) return;
+  asm volatile("fence.acq_rel.gpu;" : : : "memory");
+  for (uint at = 0; at <= clviz_exits; at += 32) counters[at] = 0;
+}
+)";
+
+/// With one work-group, its own barriers order everything.
+inline constexpr const char* one_group_source = R"(
+#define clviz_wait(counter, target)
+#define clviz_arrive(counters)
+#define clviz_enter(counters) (uint2)(0, 1)
+#define clviz_leave(counters)
+)";
+
+/// A row of the table starts with its variant, its first chunk, and the chunks of the phase that it opens, if any.
+/// Only the groups that have a chunk in a phase wait for the one before, and only they are waited for.
+/// Each row is fetched while the one before runs.
+inline constexpr const char* main_loop_source = R"(
+  const uint clviz_thread = get_local_id(0);
+  local uint clviz_rows[2][CLVIZ_ROW], clviz_votes, clviz_place[2];
+  global const uint* clviz_next = clviz_table + CLVIZ_COUNTERS;
+  for (uint word = clviz_thread; word < CLVIZ_ROW; word += CLVIZ_GROUP) clviz_rows[0][word] = clviz_next[word];
+  if (clviz_thread == 0) {
+    const uint2 place = clviz_enter(clviz_table);
+    clviz_place[0] = place.x;
+    clviz_place[1] = place.y;
+  }
+  clviz_barrier();
+  const uint clviz_rank = CLVIZ_MANY ? clviz_place[0] : 0, clviz_count = CLVIZ_MANY ? clviz_place[1] : 1;
+  uint clviz_workers = 0, clviz_arrived = 0;
+  for (uint clviz_stage = 0; clviz_stage < (clviz_count != 0 ? clviz_stages : 0); ++clviz_stage) {
+    local const uint* row = clviz_rows[clviz_stage % 2];
+    const bool opens_phase = CLVIZ_MANY && row[2] != 0;
+    if (opens_phase && clviz_thread == 0 && clviz_rank < clviz_workers) clviz_arrive(clviz_table);
+    clviz_next += CLVIZ_ROW;
+    uint ahead[(CLVIZ_ROW - 1) / CLVIZ_GROUP + 1];
+    for (uint at = 0; at * CLVIZ_GROUP < CLVIZ_ROW; ++at) {
+      const uint word = at * CLVIZ_GROUP + clviz_thread;
+      ahead[at] = word < CLVIZ_ROW ? clviz_next[word] : 0;
+    }
+    if (opens_phase) {
+      clviz_arrived += clviz_workers;
+      clviz_workers = min(row[2], clviz_count);
+      if (clviz_thread == 0 && clviz_rank < clviz_workers) clviz_wait(clviz_table + clviz_arrivals, clviz_arrived);
+      clviz_barrier();
+    }
+    const uint first_chunk = row[1] == 0 ? clviz_rank : (clviz_rank + clviz_count - row[1] % clviz_count) % clviz_count;
+    CLVIZ_STAGE
+    for (uint at = 0; at * CLVIZ_GROUP < CLVIZ_ROW; ++at) {
+      const uint word = at * CLVIZ_GROUP + clviz_thread;
+      if (word < CLVIZ_ROW) clviz_rows[(clviz_stage + 1) % 2][word] = ahead[at];
+    }
+    clviz_barrier();
+  }
+  if (clviz_thread == 0) clviz_leave(clviz_table);
+)";
+
+}  // namespace detail::persistent
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail::persistent {
+
+class Functions {
+ public:
+  Doubt doubt;
+
+  /// Without `counts_loops`, every loop with a barrier takes a vote.
+  explicit Functions(bool counts_loops) : counts_loops_(counts_loops) {}
+
+  std::string text() const { return prototypes_ + definitions_; }
+
+  /// Adds a stage's kernel, once, and what it calls. Pointer parameters that are `unaliased` become `restrict`.
+  void add(const Stage& stage, const std::string& prefix, const std::vector<bool>& unaliased) {
+    const Rewriter rewriter{*stage.program, prefix, prefix, ""};
+    const Unit& unit = rewriter.unit();
+    const Statements code(unit);
+    for (const Function* function : stage.reading.functions) {
+      if (!written_.insert(function).second) continue;
+      Edits edits = common_edits(*function, *stage.kernel, unit);
+      std::vector<LocalVariable> locals;
+      if (function == stage.kernel) {
+        rewriter.hoist(*function, stage.reading, edits);
+        locals = local_variables(unit, stage.reading);
+      }
+      for (std::size_t index = 0; function == stage.kernel && index < unaliased.size(); ++index) {
+        const Parameter& parameter = function->parameters[index];
+        if (unaliased[index] && unit[parameter.tokens.last - 1].is(parameter.name))
+          edits.before[parameter.tokens.last - 1] = "restrict ";
+      }
+      const bool is_masked = code.synchronizes(*function);
+      const std::string head = rewriter.head(
+          *function, edits,
+          std::string("const clviz_item clviz_me") + (is_masked ? ", " : "") + (is_masked ? Masking::parameters : ""),
+          locals);
+      prototypes_ += head + ";\n";
+      definitions_ += rewriter.contraction(*function) + head;
+      definitions_ += is_masked ? Masking::body_of(*function, rewriter, edits, counts_loops_, doubt)
+                                : rewriter.text(function->body, edits);
+      definitions_ += '\n';
+    }
+  }
+
+ private:
+  static Edits common_edits(const Function& function, const Function& kernel, const Unit& unit) {
+    const Statements code(unit);
+    // A kernel has few constant parameters, so they become global. A function that takes a pointer to them follows.
+    const bool has_constants =
+        std::any_of(kernel.parameters.begin(), kernel.parameters.end(),
+                    [](const Parameter& one) { return one.type.space == Type::Space::constant; });
+    Edits edits;
+    for (std::size_t at = function.whole.first; at < function.whole.last; ++at) {
+      if (has_constants && is_among(unit[at].text, " constant __constant ")) edits.instead[at] = "global const";
+      if (at < function.body.first || !code.is_call(at)) continue;
+      if (const Function* callee = code.callee(at)) {
+        edits.after[at + 1] =
+            fmt::format("clviz_me{}{}{}", code.synchronizes(*callee) ? ", " : "",
+                        code.synchronizes(*callee) ? Masking::arguments : "", callee->parameters.empty() ? "" : ",");
+      } else if (is_among(unit[at].text, work_item_functions)) {
+        edits.before[at] = "clviz_";
+      }
+    }
+    return edits;
+  }
+
+  bool counts_loops_;
+  std::set<const Function*> written_;
+  std::string prototypes_, definitions_;
+};
+
+}  // namespace detail::persistent
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail::persistent {
+
+/// The sizes of a persistent launch on one device.
+struct Shape {
+  Target target;
+  bool has_device_barrier;
+  /// PoCL miscompiles a barrier under a branch. There, barriers stand only in loops that start with one.
+  bool branches_around_barriers;
+  std::int64_t groups, group_size, largest_group, largest_stage;
+  std::int64_t local_bytes;  ///< What the stages may use.
+  std::size_t max_buffers;
+  cl_uint max_polls;
+
+  Shape(const Target& device, const PersistentShape& wanted)
+      : target(device), has_device_barrier(is_tested(target)), branches_around_barriers(!target.is_pocl()) {
+    const auto choose = [](std::size_t given, std::size_t otherwise, std::size_t most) {
+      return static_cast<std::int64_t>(std::min(given != 0 ? given : otherwise, most));
+    };
+    const std::size_t most_items = std::min<std::size_t>(
+        {1024, target.limit<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE),
+         array_info<size_t>(driver().clGetDeviceInfo, target.device, CL_DEVICE_MAX_WORK_ITEM_SIZES).at(0)});
+    const bool is_gpu = target.limit<cl_device_type>(CL_DEVICE_TYPE) == CL_DEVICE_TYPE_GPU;
+    groups =
+        has_device_barrier ? choose(wanted.groups, target.limit<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS), 1U << 16U) : 1;
+    group_size = choose(wanted.group_size, is_gpu ? 256 : 64, most_items);
+    largest_group = static_cast<std::int64_t>(most_items);
+    largest_stage =
+        choose(wanted.largest_stage, std::max<std::size_t>(512 * static_cast<std::size_t>(groups), 8192), 1U << 30U);
+    // About a minute.
+    max_polls = wanted.max_polls != 0 ? wanted.max_polls : 1U << 28U;
+    // The table and the number of stages are parameters too.
+    max_buffers = std::min<std::size_t>(target.limit<size_t>(CL_DEVICE_MAX_PARAMETER_SIZE) / sizeof(cl_ulong) - 2, 512);
+    const auto all_local = std::min<cl_ulong>(target.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE), 1U << 16U);
+    local_bytes =
+        static_cast<std::int64_t>(all_local - std::min<cl_ulong>(all_local, max_buffers * sizeof(cl_ulong) + 4096));
+  }
+
+ private:
+  /// NVIDIA's Hopper cards. OpenCL promises neither progress nor visibility between work-groups.
+  static bool is_tested(const Target& target) {
+    constexpr cl_uint compute_capability_major = 0x4000;
+    return target.is_nvidia() && target.limit<cl_uint>(compute_capability_major) == 9;
+  }
+};
+
+/// Where a stage runs.
+struct Placement {
+  const Stage* stage;
+  Bounds size, groups;  ///< Of its own work-groups. Those of a kernel that cannot tell have one work-item.
+  std::int64_t local_bytes;
+  std::int64_t slots = 1;         ///< How many of them make a chunk.
+  std::int64_t first_chunk = 0;   ///< Within its phase, so that independent stages go to different residents.
+  std::int64_t phase_chunks = 0;  ///< Zero unless it is the first stage of a phase.
+
+  std::int64_t items_in_group() const { return size[0] * size[1] * size[2]; }
+  std::int64_t group_count() const { return groups[0] * groups[1] * groups[2]; }
+  std::int64_t chunks() const { return (group_count() + slots - 1) / slots; }
+};
+
+/// Stages in phases, with a device-wide barrier between one phase and the next.
+class Run {
+ public:
+  /// So that the count of arrivals fits.
+  static constexpr std::size_t max_stages = 1U << 14U;
+  /// More take long to build, and each makes the others slower.
+  static constexpr std::size_t max_kernels = 32;
+
+  std::vector<Placement> placements;
+  std::int64_t group_size;
+  std::int64_t groups = 1;
+  std::size_t barriers = 0;
+
+  explicit Run(const Shape& shape) : group_size(shape.group_size), shape_(shape) {}
+
+  const Shape& shape() const { return shape_; }
+  bool is_written(const MemoryInfo& memory) const { return written_.count(storage_of(memory)) != 0; }
+
+  /// Adds the stage, or says why not.
+  Doubt add(const Stage& stage) {
+    const Grid& grid = stage.grid;
+    Placement placement{&stage, stage.reading.uses_groups ? grid.local : Bounds{1, 1, 1}, {}, local_bytes_of(stage)};
+    if (placement.size[0] == 0) return {0, "it depends on work-groups whose size the driver chooses"};
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      if (grid.global[axis] % placement.size[axis] != 0) return {0, "its work-groups differ in size"};
+      placement.groups[axis] = grid.global[axis] / placement.size[axis];
+    }
+    if (grid.items() > shape_.largest_stage)
+      return {0, fmt::format("it has over {} work-items, and so runs better alone", shape_.largest_stage)};
+    if (placement.items_in_group() > shape_.largest_group || placement.local_bytes > shape_.local_bytes)
+      return {0, "its work-groups or its local memory do not fit in a persistent launch"};
+    if (!placements.empty() && stage.program->options != placements[0].stage->program->options)
+      return {0, "it is built with other options than the kernels before it"};
+    if (kernels_.count(stage.kernel) == 0) {
+      if (kernels_.size() == max_kernels) return {0, fmt::format("a persistent launch takes {} kernels", max_kernels)};
+      Functions trial(shape_.branches_around_barriers);
+      trial.doubt = Statements(*stage.program->unit).why_not_resident(stage.reading);
+      trial.add(stage, "", {});
+      if (trial.doubt) return trial.doubt;
+      // A kernel's own limit may be far below the device's.
+      group_size = std::min(
+          group_size, static_cast<std::int64_t>(Checks(shape_.target).largest_group(stage.step->launch()->kernel)));
+    }
+    std::set<cl_mem> more;
+    for (const Stage::Argument& argument : stage.arguments) {
+      if (argument.buffer != nullptr && buffers_.count(argument.buffer) == 0) more.insert(argument.buffer);
+    }
+    if (buffers_.size() + more.size() > shape_.max_buffers) return {0, "the device's limit on parameters is reached"};
+
+    buffers_.merge(more);
+    kernels_.insert(stage.kernel);
+    placements.push_back(placement);
+    return {};
+  }
+
+  /// Call it after the last `add`.
+  void arrange() {
+    for (const Placement& placement : placements) group_size = std::max(group_size, placement.items_in_group());
+    std::map<const void*, std::vector<Use>> phase;
+    Placement* opening = nullptr;
+    for (Placement& placement : placements) {
+      placement.slots = slots_for(placement);
+      const std::vector<Use> uses = uses_of(*placement.stage);
+      const bool depends = std::any_of(uses.begin(), uses.end(), [&](const Use& use) {
+        const std::vector<Use>& earlier = phase[use.storage];
+        return std::any_of(earlier.begin(), earlier.end(), [&](const Use& other) { return use.conflicts_with(other); });
+      });
+      // What the first resident runs alone is ordered by its own barriers.
+      const bool stays_in_group = opening != nullptr && opening->phase_chunks == 1 && placement.chunks() == 1;
+      if (opening == nullptr || (depends && !stays_in_group)) {
+        barriers += opening != nullptr ? 1 : 0;
+        opening = &placement;
+        phase.clear();
+      }
+      placement.first_chunk = stays_in_group ? 0 : opening->phase_chunks;
+      opening->phase_chunks = placement.first_chunk + placement.chunks();
+      groups = std::min(shape_.groups, std::max(groups, opening->phase_chunks));
+      for (const Use& use : uses) {
+        std::vector<Use>& known = phase[use.storage];
+        if (std::find(known.begin(), known.end(), use) == known.end()) known.push_back(use);
+        if (use.writes) written_.insert(use.storage);
+      }
+    }
+  }
+
+ private:
+  struct Use {
+    const void* storage;
+    Word begin, end;
+    bool writes;
+
+    bool conflicts_with(const Use& other) const {
+      return (writes || other.writes) && begin < other.end && other.begin < end;
+    }
+    bool operator==(const Use& other) const {
+      return begin == other.begin && end == other.end && writes == other.writes;
+    }
+  };
+
+  static std::vector<Use> uses_of(const Stage& stage) {
+    std::vector<Use> uses;
+    for (std::size_t index = 0; index < stage.arguments.size(); ++index) {
+      const MemoryInfo* memory = stage.arguments[index].memory;
+      const Access access = stage.reading.access(index);
+      if (memory == nullptr || access == Access::none) continue;
+      const Word begin = to_word(memory->root().host) + memory->offset;
+      uses.push_back({storage_of(*memory), begin, begin + memory->size, writes(access)});
+    }
+    return uses;
+  }
+
+  /// Too much rather than too little: some drivers count the arguments in their answer, and some do not.
+  std::int64_t local_bytes_of(const Stage& stage) const {
+    cl_ulong bytes =
+        stage.reading.local_declarations.empty() ? 0 : Checks(shape_.target).local_bytes(stage.step->launch()->kernel);
+    for (std::size_t index = 0; index < stage.arguments.size(); ++index) {
+      if (stage.arguments[index].as == Stage::Passed::local) bytes += (stage.values()[index].size() + 127) / 128 * 128;
+    }
+    return static_cast<std::int64_t>(std::min<cl_ulong>(bytes, static_cast<cl_ulong>(shape_.local_bytes) + 1));
+  }
+
+  /// A stage that fits one resident stays on it, which may save a barrier. A larger one is spread thinly.
+  std::int64_t slots_for(const Placement& placement) const {
+    const std::int64_t items = placement.items_in_group(), count = placement.group_count();
+    const std::int64_t most =
+        std::min(group_size / items, shape_.local_bytes / std::max<std::int64_t>(placement.local_bytes, 1));
+    if (count <= most) return count;
+    const std::int64_t warp = std::max<std::int64_t>(32 / items, 1), even = (count + shape_.groups - 1) / shape_.groups;
+    return std::min(most, (even + warp - 1) / warp * warp);
+  }
+
+  const Shape& shape_;
+  std::set<const Function*> kernels_;
+  std::set<cl_mem> buffers_;
+  std::set<const void*> written_;
+};
+
+}  // namespace detail::persistent
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail::persistent {
+
+class Generator {
+ public:
+  static constexpr const char* name = "clviz_persistent";
+
+  std::string source;
+  std::vector<cl_uint> table;
+  /// The kernel takes the table, the number of stages, and then these. Some are null.
+  std::vector<cl_mem> buffers;
+
+  explicit Generator(const Run& run) : run_(run), functions_(run.shape().branches_around_barriers) {
+    number_buffers();
+    rows_.resize(run.placements.size());
+    // By name, so that runs that start at different points of a network have one source.
+    std::map<std::string, std::map<const Function*, Members>> kernels;
+    for (const Placement& one : run.placements) kernels[one.stage->name()][one.stage->kernel].push_back(&one);
+    for (const auto& named : kernels) {
+      for (const auto& kernel : named.second) add_kernel(kernel.second);
+    }
+    std::size_t row_words = 0;
+    for (const auto& row : rows_) row_words = std::max(row_words, row.size());
+    table.resize(counter_words);
+    // The last stage fetches one more.
+    rows_.emplace_back();
+    for (const auto& row : rows_) {
+      table.insert(table.end(), row.begin(), row.end());
+      table.resize(table.size() + row_words - row.size());
+    }
+    write_source(row_words);
+  }
+
+ private:
+  using Members = std::vector<const Placement*>;
+  using Words = std::vector<cl_uint>;
+
+  static constexpr std::size_t max_variants = 8;  // For each kernel.
+
+  /// Those that are written come first, since the others are `const`. Their counts are rounded up to share sources.
+  void number_buffers() {
+    std::array<std::vector<cl_mem>, 2> lists;
+    for (const Placement& one : run_.placements) {
+      for (const Stage::Argument& argument : one.stage->arguments) {
+        if (argument.buffer != nullptr && numbers_.emplace(argument.buffer, 0).second)
+          lists[run_.is_written(*argument.memory) ? 0 : 1].push_back(argument.buffer);
+      }
+    }
+    const std::size_t most = run_.shape().max_buffers;
+    written_ = std::min((lists[0].size() + 7) / 8 * 8, most - lists[1].size());
+    buffers = lists[0];
+    buffers.resize(written_);
+    buffers.insert(buffers.end(), lists[1].begin(), lists[1].end());
+    buffers.resize(std::min((buffers.size() + 15) / 16 * 16, most));
+    for (std::size_t at = 0; at < buffers.size(); ++at) numbers_[buffers[at]] = static_cast<cl_uint>(at + 1);
+    numbers_[nullptr] = 0;
+  }
+
+  /// Whether `restrict` holds whatever the other stages do, and cannot lead to a load from a stale cache.
+  bool is_unaliased(const Stage& stage, std::size_t index) const {
+    const MemoryInfo* own = stage.arguments[index].memory;
+    if (own == nullptr) return stage.arguments[index].as == Stage::Passed::null;
+    const auto shares = [&](const Stage::Argument& one) {
+      return one.memory != nullptr && storage_of(*one.memory) == storage_of(*own);
+    };
+    return !run_.is_written(*own) || (stage.reading.access(index) == Access::write &&
+                                      std::count_if(stage.arguments.begin(), stage.arguments.end(), shares) == 1);
+  }
+
+  /// What is worth a variant: the ranges, the integers, and which buffers are null.
+  static Words signature_of(const Placement& placement) {
+    const Stage& stage = *placement.stage;
+    Words words{stage.grid.dimensions, static_cast<cl_uint>(placement.slots)};
+    for (const Bounds* bounds : {&placement.size, &placement.groups, &stage.grid.offset}) {
+      for (const std::int64_t value : *bounds) words.push_back(static_cast<cl_uint>(value));
+    }
+    for (std::size_t index = 0; index < stage.arguments.size(); ++index) {
+      words.push_back(stage.arguments[index].as == Stage::Passed::null ? 1 : 0);
+      if (may_fold(stage, index)) words.push_back(static_cast<cl_uint>(stage.lane_bits(index, 0)));
+    }
+    return words;
+  }
+
+  /// Real numbers are never constants, so that the arithmetic stays as it is in a direct launch.
+  static bool may_fold(const Stage& stage, std::size_t index) {
+    return stage.arguments[index].as == Stage::Passed::constant &&
+           NumberType::of(stage.kernel->parameters[index].type).is_integer();
+  }
+
+  void add_kernel(const Members& members) {
+    const Stage& first = *members[0]->stage;
+    // Oclgrind cannot run what an inlined `restrict` becomes.
+    std::vector<bool> unaliased(first.arguments.size(), run_.shape().has_device_barrier);
+    std::map<Words, Members> variants;
+    for (const Placement* one : members) {
+      variants[signature_of(*one)].push_back(one);
+      for (std::size_t index = 0; index < unaliased.size(); ++index)
+        unaliased[index] = unaliased[index] && is_unaliased(*one->stage, index);
+    }
+    functions_.add(first, preamble_.prefix_of(*first.program), unaliased);
+    if (variants.size() > max_variants) return add_variant(members);
+    for (const auto& variant : variants) add_variant(variant.second);
+  }
+
+  Words& row_of(const Placement* one) { return rows_[static_cast<std::size_t>(one - run_.placements.data())]; }
+
+  /// An expression for a number that each member has.
+  template <class Of>
+  std::string word(const Members& members, Of of, bool may_be_constant = true) {
+    const auto first = static_cast<cl_uint>(of(*members[0]));
+    const auto is_same = [&](const Placement* one) { return static_cast<cl_uint>(of(*one)) == first; };
+    if (may_be_constant && std::all_of(members.begin(), members.end(), is_same)) return fmt::format("{}u", first);
+    for (const Placement* one : members) row_of(one).push_back(static_cast<cl_uint>(of(*one)));
+    return fmt::format("row[{}]", row_of(members[0]).size() - 1);
+  }
+
+  template <class Of>
+  std::string triple(const Members& members, Of of) {
+    std::array<std::string, 3> axes;
+    for (std::size_t axis = 0; axis < 3; ++axis)
+      axes[axis] = word(members, [&](const Placement& one) { return of(one)[axis]; });
+    return fmt::format("(uint3)({}, {}, {})", axes[0], axes[1], axes[2]);
+  }
+
+  std::string number(const Members& members, std::size_t index) {
+    const Stage& first = *members[0]->stage;
+    const bool folds =
+        std::all_of(members.begin(), members.end(), [&](const Placement* one) { return may_fold(*one->stage, index); });
+    return number_from_bits(first.kernel->parameters[index].type, [&](std::int64_t lane, bool is_wide) {
+      const auto half = [&](unsigned shift) {
+        return word(
+            members, [&](const Placement& one) { return one.stage->lane_bits(index, lane) >> shift; }, folds);
+      };
+      const std::string low = half(0);
+      return is_wide ? fmt::format("upsample({}, {})", half(32), low) : low;
+    });
+  }
+
+  /// `fields` gets what the argument needs in local memory, which is reached through `own`.
+  std::string argument(const Members& members, std::size_t index, const std::string& own, std::string& fields) {
+    const Stage& first = *members[0]->stage;
+    const Type& type = first.kernel->parameters[index].type;
+    if (type.pointers == 0) return number(members, index);
+    if (type.space == Type::Space::local) {
+      std::size_t bytes = 1;
+      for (const Placement* one : members) bytes = std::max(bytes, one->stage->values()[index].size());
+      fields += fmt::format("uchar a{}[{}] __attribute__((aligned(128))); ", index, bytes);
+      return fmt::format("(local void*){}a{}", own, index);
+    }
+    const auto number_of = [&](const Placement& one) { return numbers_.at(one.stage->arguments[index].buffer); };
+    const auto is_null = [&](const Placement* one) { return number_of(*one) == 0; };
+    if (std::all_of(members.begin(), members.end(), is_null)) return "0";
+    return fmt::format("(global void*)clviz_buffers[{}]", word(members, number_of, false));
+  }
+
+  void add_variant(const Members& members) {
+    const cl_uint variant = variants_++;
+    const Stage& first = *members[0]->stage;
+    const std::string prefix = preamble_.prefix_of(*first.program);
+    const Rewriter rewriter{*first.program, prefix, prefix, ""};
+    std::int64_t most_slots = 1;
+    for (const Placement* one : members) {
+      row_of(one) = {variant, static_cast<cl_uint>(one->first_chunk), static_cast<cl_uint>(one->phase_chunks)};
+      most_slots = std::max(most_slots, one->slots);
+    }
+    const std::string own = fmt::format("clviz_local.v{}[min(slot, {}u)].", variant, most_slots - 1);
+    std::string arguments, fields;
+    for (std::size_t index = 0; index < first.arguments.size(); ++index)
+      (arguments += ", ") += argument(members, index, own, fields);
+    for (const LocalVariable& variable : local_variables(rewriter.unit(), first.reading)) {
+      Edits unqualified;
+      for (std::size_t at = variable.type.first; at < variable.type.last; ++at) {
+        if (is_among(rewriter.unit()[at].text, " local __local ")) unqualified.instead[at] = "";
+      }
+      fields += fmt::format("{}l{} {}; ", rewriter.text(variable.type, unqualified), variable.name,
+                            rewriter.text(variable.rest));
+      arguments += fmt::format(", &{}l{}", own, variable.name);
+    }
+    if (!fields.empty()) local_memory_ += fmt::format("    struct {{ {}}} v{}[{}];\n", fields, variant, most_slots);
+
+    // One after the other, since each may add to the rows.
+    const std::string size = triple(members, [](const Placement& one) { return one.size; });
+    const std::string groups = triple(members, [](const Placement& one) { return one.groups; });
+    const std::string offset = triple(members, [](const Placement& one) { return one.stage->grid.offset; });
+    const std::string dimensions = word(members, [](const Placement& one) { return one.stage->grid.dimensions; });
+    const std::string slots = word(members, [](const Placement& one) { return one.slots; });
+    const bool is_masked = Statements(rewriter.unit()).synchronizes(*first.kernel);
+    const bool is_case = run_.shape().branches_around_barriers;
+    const std::string chunks =
+        fmt::format(R"({{
+      const uint3 size = {}, groups = {};
+      const uint items = size.x * size.y * size.z, total = groups.x * groups.y * groups.z, slots = {};
+      for (uint start = first_chunk * slots; {}start < total; start += clviz_count * slots) {{
+        const uint slot = clviz_thread / items;
+        const bool sleeps = slot >= slots || start + slot >= total;
+        const clviz_item me = {{clviz_split(clviz_thread % items, size), size, clviz_split(start + slot, groups), groups, {}, {}}};
+        {}{}{}(me{}{});
+        {}
+      }}
+    }})",
+                    size, groups, slots, is_case ? "" : fmt::format("clviz_barrier(), row[0] == {} && ", variant),
+                    offset, dimensions, is_masked ? "" : "if (!sleeps) ", prefix, first.name(),
+                    is_masked ? ", &clviz_votes, -(int)sleeps" : "", arguments,
+                    is_case && !fields.empty() ? "if (start + clviz_count * slots < total) clviz_barrier();" : "");
+    cases_ += is_case ? fmt::format("case {}: {} break;\n    ", variant, chunks) : chunks;
+  }
+
+  void write_source(std::size_t row_words) {
+    const bool is_many = run_.groups > 1;
+    std::string parameters, stores;
+    for (std::size_t at = 1; at <= buffers.size(); ++at) {
+      parameters += fmt::format(", global {}uchar* b{}", at > written_ ? "const " : "", at);
+      stores += fmt::format("    clviz_buffers[{0}] = b{0};\n", at);
+    }
+    std::string loop = main_loop_source;
+    const std::string_view hole = "CLVIZ_STAGE";
+    loop.replace(loop.find(hole), hole.size(),
+                 run_.shape().branches_around_barriers ? "switch (row[0]) {\n    " + cases_ + "}" : cases_);
+    source = fmt::format(R"({}#define CLVIZ_INLINE {}
+#define CLVIZ_MANY {:d}
+#define CLVIZ_GROUP {}
+#define CLVIZ_ROW {}
+#define CLVIZ_COUNTERS {}
+#define CLVIZ_MAX_POLLS {}u
+{}{}
+{}#pragma OPENCL FP_CONTRACT DEFAULT
+kernel __attribute__((reqd_work_group_size(CLVIZ_GROUP, 1, 1)))
+void {}(global uint* clviz_table, uint clviz_stages{}) {{
+  local union {{
+    uint unused;
+{}  }} clviz_local;
+  global const uchar* local clviz_buffers[{}];
+  if (get_local_id(0) == CLVIZ_GROUP - 1) {{
+    clviz_buffers[0] = 0;
+{}  }}{}}}
+)",
+                         preamble_.text(), run_.placements[0].stage->program->inline_words(), is_many, run_.group_size,
+                         row_words, counter_words, run_.shape().max_polls, work_item_source,
+                         is_many ? nvidia_source : one_group_source, functions_.text(), name, parameters, local_memory_,
+                         buffers.size() + 1, stores, loop);
+  }
+
+  const Run& run_;
+  std::map<cl_mem, cl_uint> numbers_;
+  std::size_t written_ = 0;
+  std::vector<Words> rows_;
+  cl_uint variants_ = 0;
+  Preamble preamble_;
+  Functions functions_;
+  std::string local_memory_, cases_;
+};
+
+}  // namespace detail::persistent
 CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
@@ -15000,7 +16187,9 @@ class Fuser {
   std::vector<cl_mem> promoted;
 
   Fuser(const Recording& original, const FusionOptions& options, FusionCache& cache)
-      : original_(original), options_(options), cache_(cache), limits_(original.target()) {}
+      : original_(original), options_(options), cache_(cache), limits_(original.target()) {
+    if (options.across_groups) shape_.emplace(original.target(), options.persistent);
+  }
 
   /// Null on failure.
   std::shared_ptr<Recording> run(cl_int& error) {
@@ -15014,7 +16203,7 @@ class Fuser {
       const bool is_launch = step != nullptr && step->launch() != nullptr;
       items_.push_back({step, is_launch ? &stages_.emplace_back(dag.node(vertex), *step, options_, cache_) : nullptr});
     }
-    for (Vertex first = 0; first < dag.size() && error_ == CL_SUCCESS;) first = add_from(first, Group::max_stages);
+    for (Vertex first = 0; first < dag.size() && error_ == CL_SUCCESS;) first = add_from(first, no_limit);
     note_unpromoted();
     error = error_ != CL_SUCCESS ? error_ : result_->finalize();
     return error == CL_SUCCESS ? result_ : nullptr;
@@ -15029,40 +16218,74 @@ class Fuser {
   };
 
   void note(const Stage& stage, const Doubt& doubt) {
+    // A stage that ended one launch may be refused again at the start of the next.
+    if (!notes.empty() && notes.back().first == stage.command && notes.back().reason == doubt.reason) return;
     notes.push_back({stage.command, stage.command, false, stage.name(), doubt.line, doubt.reason});
+  }
+
+  static constexpr std::size_t no_limit = ~std::size_t{0};
+
+  /// The stages that a launch took from some vertex on.
+  struct Reach {
+    Vertex end;
+    std::size_t stages = 0;
+    const Stage* refused = nullptr;
+    Doubt refusal = {};
+  };
+
+  /// Offers stages to `launch` until it refuses one, or `stops_at` a vertex.
+  template <class Launch, class Stops>
+  Reach gather(Launch& launch, Vertex first, std::size_t max_stages, Stops stops_at) const {
+    Reach reach{first + 1};
+    for (Vertex at = first; items_[first].stage != nullptr && at < items_.size() && reach.stages < max_stages; ++at) {
+      const Stage* stage = items_[at].stage;
+      if (items_[at].only_orders()) continue;
+      if (stage == nullptr || stage->reading.doubt || stops_at(at)) break;
+      if ((reach.refusal = launch.add(*stage))) {
+        reach.refused = stage;
+        break;
+      }
+      reach.end = at + 1;
+      ++reach.stages;
+    }
+    return reach;
+  }
+
+  Reach gather(Group& group, Vertex first, std::size_t max_stages) const {
+    return gather(group, first, std::min(max_stages, Group::max_stages), [](Vertex) { return false; });
+  }
+
+  /// Proved fusion needs no barrier, which repays two more launches from about this length on. Only it can promote.
+  bool is_better_proved(Vertex first) const {
+    const std::size_t enough = options_.promote_private.empty() && options_.promote_local.empty() ? 16 : 2;
+    Group group(options_, limits_);
+    return gather(group, first, enough).stages == enough;
   }
 
   /// Adds the longest launch that starts at `first` and builds, or else that one command. Returns what comes next.
   Vertex add_from(Vertex first, std::size_t max_stages) {
     const Stage* start = items_[first].stage;
     Group group(options_, limits_);
-    Vertex end = first + 1;
-    Doubt refusal;
-    const Stage* refused = nullptr;
-    for (Vertex at = first; start != nullptr && at < items_.size() && group.stages.size() < max_stages; ++at) {
-      const Stage* stage = items_[at].stage;
-      if (items_[at].only_orders()) continue;
-      if (stage == nullptr || stage->reading.doubt) break;
-      if ((refusal = group.add(*stage))) {
-        refused = stage;
-        break;
-      }
-      end = at + 1;
+    Reach reach = gather(group, first, max_stages);
+    std::optional<persistent::Run> run;
+    if (shape_) {
+      const Reach further = gather(run.emplace(*shape_), first, std::min(max_stages, persistent::Run::max_stages),
+                                   [&](Vertex at) { return is_better_proved(at); });
+      if (further.stages <= std::max<std::size_t>(reach.stages, 1)) run.reset();
+      if (run || reach.stages <= 1) reach = further;
     }
-    if (group.stages.size() > 1) {
-      FusionNote outcome = add_fused(group, first, end);
+    if (reach.stages > 1) {
+      FusionNote outcome = run ? add_persistent(*run, first, reach.end) : add_proved(group, first, reach.end);
       const bool is_fused = outcome.is_fused;
-      if (is_fused || max_stages == Group::max_stages) notes.push_back(std::move(outcome));
-      if (!is_fused) {
-        // Each retry is a build, so one that fails for a reason other than size soon gives up.
-        return add_from(first, ++failures_ <= 12 ? group.stages.size() / 2 : 1);
-      }
+      if (is_fused || max_stages == no_limit) notes.push_back(std::move(outcome));
+      // Each retry is a build, so one that fails for a reason other than size soon gives up.
+      if (!is_fused) return add_from(first, ++failures_ <= 12 ? reach.stages / 2 : 1);
     } else {
       add_unfused(first);
       if (start != nullptr && start->reading.doubt) note(*start, start->reading.doubt);
     }
-    if (refused != nullptr) note(*refused, refusal);
-    return end;
+    if (reach.refused != nullptr) note(*reach.refused, reach.refusal);
+    return reach.end;
   }
 
   /// Sets the place for a command that stands for these vertices.
@@ -15136,11 +16359,11 @@ class Fuser {
   }
 
   /// The kernel names in order of first use, with counts.
-  static std::string merged_names(const Group& group) {
+  static std::string merged_names(const std::vector<const Stage*>& stages) {
     constexpr std::size_t max_names = 8;
     std::vector<std::string_view> names;
     std::map<std::string_view, std::size_t> counts;
-    for (const Stage* stage : group.stages) {
+    for (const Stage* stage : stages) {
       if (counts[stage->name()]++ == 0) names.emplace_back(stage->name());
     }
     std::string text;
@@ -15149,69 +16372,111 @@ class Fuser {
     return names.size() > max_names ? fmt::format("{}\nand {} more", text, names.size() - max_names) : text;
   }
 
-  FusionNote add_fused(const Group& group, Vertex first, Vertex end) {
-    const std::vector<Promotion> promotions = plan_promotions(group, first, end);
-    const Generator generated(group, promotions);
-    const FusionCache::Built built = cache_.build(generated.source, group.stages[0]->program->options);
-    const Stage& start = *group.stages.front();
-    const auto failure = [&](std::string reason) {
-      return FusionNote{start.command,     start.command,    false,    start.name(), 0,
-                        std::move(reason), generated.source, built.log};
-    };
-    if (built.program == nullptr) return failure("the fused kernel did not build: " + built.failure);
+  /// A kernel that stands for some stages.
+  struct Merged {
+    std::vector<const Stage*> stages;
+    std::string name, source, summary;
+    Grid grid;
+    Arguments arguments;
+  };
+
+  static FusionNote failure(const Merged& merged, std::string reason, std::string log = {}) {
+    const Stage& start = *merged.stages.front();
+    return {start.command, start.command, false, start.name(), 0, std::move(reason), merged.source, std::move(log)};
+  }
+
+  FusionNote add_merged(const Merged& merged, Vertex first, Vertex end) {
+    const Stage& start = *merged.stages.front();
+    const FusionCache::Built built = cache_.build(merged.source, start.program->options);
+    if (built.program == nullptr) return failure(merged, "the fused kernel did not build: " + built.failure, built.log);
     cl_int error = CL_SUCCESS;
     FrozenKernel kernel;
-    kernel.original = cl::Kernel(clCreateKernel(built.program.get(), generated.name.c_str(), &error));
-    if (error != CL_SUCCESS) return failure("the fused kernel could not be created");
+    kernel.original = cl::Kernel(clCreateKernel(built.program.get(), merged.name.c_str(), &error));
+    if (error != CL_SUCCESS) return failure(merged, "the fused kernel could not be created");
     const auto info = std::make_shared<KernelInfo>(*describe_kernel(kernel.original()));
-    info->merged = merged_names(group);
+    info->merged = merged_names(merged.stages);
     kernel.info = info;
-    kernel.arguments = Arguments(generated.parameters.size());
-    for (std::size_t at = 0; at < generated.parameters.size(); ++at) {
-      const auto& [stage, index] = generated.parameters[at];
-      const Arguments::Slot& slot = stage->values()[index];
-      kernel.arguments.set(at, slot.size(),
-                           slot.kind() == ArgumentKind::bytes ? stage->values().value(index) : nullptr);
-    }
+    kernel.arguments = merged.arguments;
     const auto sizes = [](const Bounds& bounds) {
       return std::array<size_t, 3>{static_cast<size_t>(bounds[0]), static_cast<size_t>(bounds[1]),
                                    static_cast<size_t>(bounds[2])};
     };
-    const auto offset = sizes(group.grid.offset), global = sizes(group.grid.global), local = sizes(group.grid.local);
+    const Grid& grid = merged.grid;
+    const auto offset = sizes(grid.offset), global = sizes(grid.global), local = sizes(grid.local);
     kernel.has_local = local[0] != 0;
-    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != all_zero ? offset.data() : nullptr,
-                         global.data(), kernel.has_local ? local.data() : nullptr};
-    const Provenance& source = group.stages[0]->step->source();
+    const NDRange launch{nullptr, grid.dimensions, grid.offset != all_zero ? offset.data() : nullptr, global.data(),
+                         kernel.has_local ? local.data() : nullptr};
+    const Provenance& source = start.step->source();
     std::unique_ptr<const Step> step;
     if (result_->make_own_kernel(kernel) != CL_SUCCESS ||
         result_->make_step(launch, kernel, {source.site, source.scope, place_.queue}, place_.call, step) !=
             CL_SUCCESS) {
-      return failure("the fused kernel is beyond the device's limits: " + last_error());
+      return failure(merged, "the fused kernel is beyond the device's limits: " + last_error());
     }
-
     wait_for_sources(first, end);
     std::fill(new_vertex_.begin() + first, new_vertex_.begin() + end, result_->add_step(std::move(step), place_));
+    return {start.command, merged.stages.back()->command, true, merged.name, 0, merged.summary, merged.source};
+  }
+
+  FusionNote add_proved(const Group& group, Vertex first, Vertex end) {
+    const std::vector<Promotion> promotions = plan_promotions(group, first, end);
+    const Generator generated(group, promotions);
+    const auto barriers = std::count(group.follows_barrier.begin(), group.follows_barrier.end(), true);
+    Merged merged{
+        group.stages,
+        generated.name,
+        generated.source,
+        fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers, promotions.size()),
+        group.grid,
+        Arguments(generated.parameters.size())};
+    for (std::size_t at = 0; at < generated.parameters.size(); ++at) {
+      const auto& [stage, index] = generated.parameters[at];
+      const Arguments::Slot& slot = stage->values()[index];
+      merged.arguments.set(at, slot.size(),
+                           slot.kind() == ArgumentKind::bytes ? stage->values().value(index) : nullptr);
+    }
+    FusionNote outcome = add_merged(merged, first, end);
+    if (!outcome.is_fused) return outcome;
     for (cl_uint at = 0; at < generated.parameters.size(); ++at) {
       const auto& [stage, index] = generated.parameters[at];
       if (stage->arguments[index].as == Stage::Passed::updatable)
         updatable[{stage->command, static_cast<cl_uint>(index)}] = {result_->steps().size() - 1, at};
     }
     for (const Promotion& promotion : promotions) promoted.push_back(promotion.buffer);
-    const auto barriers = std::count(group.follows_barrier.begin(), group.follows_barrier.end(), true);
-    return {
-        start.command,
-        group.stages.back()->command,
-        true,
-        generated.name,
-        0,
-        fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers, promotions.size()),
-        generated.source};
+    return outcome;
+  }
+
+  FusionNote add_persistent(persistent::Run& run, Vertex first, Vertex end) {
+    run.arrange();
+    persistent::Generator generated(run);
+    const auto stages = static_cast<cl_uint>(run.placements.size());
+    Merged merged{{},
+                  persistent::Generator::name,
+                  generated.source,
+                  fmt::format("{} kernels, {} device-wide barriers, up to {} groups of {}", stages,
+                              run.groups > 1 ? run.barriers : 0, run.groups, run.group_size),
+                  {{run.groups * run.group_size, 1, 1}, {run.group_size, 1, 1}},
+                  Arguments(2 + generated.buffers.size())};
+    for (const persistent::Placement& placement : run.placements) merged.stages.push_back(placement.stage);
+    cl_int error = CL_SUCCESS;
+    cl_mem table = driver().clCreateBuffer(original_.target().context, CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR,
+                                           generated.table.size() * sizeof(cl_uint), generated.table.data(), &error);
+    if (error != CL_SUCCESS) return failure(merged, "its table of stages could not be created");
+    // The step keeps whatever is tracked.
+    const Reference until_recorded(table, clReleaseMemObject);
+    the<MemoryTable>().add(table, true)->info->name.set("stages");
+    merged.arguments.set(0, sizeof(cl_mem), &table);
+    merged.arguments.set(1, sizeof stages, &stages);
+    for (std::size_t at = 0; at < generated.buffers.size(); ++at)
+      merged.arguments.set(2 + at, sizeof(cl_mem), &generated.buffers[at]);
+    return add_merged(merged, first, end);
   }
 
   const Recording& original_;
   const FusionOptions& options_;
   FusionCache& cache_;
   Limits limits_;
+  std::optional<persistent::Shape> shape_;
   std::deque<Stage> stages_;
   std::vector<Item> items_;  ///< By vertex of the original.
   std::vector<Vertex> new_vertex_, waits_;
@@ -15223,18 +16488,24 @@ class Fuser {
   cl_int error_ = CL_SUCCESS;
 };
 
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
 /// An update may undo what was proved, by making two buffers one or by changing a size, so the buffer is fused again.
 /// Nothing is built again unless the source changes.
 class Fusion final : public Derivation {
  public:
-  std::shared_ptr<Recording> original;  ///< A copy.
-  FusionOptions options;
+  std::shared_ptr<Recording> original;   ///< A copy.
+  std::optional<FusionOptions> options;  ///< Without any, the commands stay as they are.
   std::shared_ptr<FusionCache> cache;
   std::vector<FusionNote> notes;
   std::vector<cl_mem> promoted;
 
   /// `commands` is finalized and nobody else has it. Null on failure.
-  static std::shared_ptr<Recording> make(std::shared_ptr<Recording> commands, FusionOptions options,
+  static std::shared_ptr<Recording> make(std::shared_ptr<Recording> commands, std::optional<FusionOptions> options,
                                          std::shared_ptr<FusionCache> cache, cl_int& error) {
     const auto fusion = std::make_shared<Fusion>();
     fusion->cache = std::move(cache);
@@ -15261,7 +16532,7 @@ class Fusion final : public Derivation {
     Update on_copy(*changed, call);
     change(on_copy);
     if ((error = on_copy.apply()) != CL_SUCCESS) return error;
-    const auto fused = fuse(changed, rebound(options, on_copy.rebound()), error);
+    const auto fused = fuse(changed, options ? std::optional(rebound(*options, on_copy.rebound())) : options, error);
     if (fused != nullptr) derived.take_commands(*fused);
     return error;
   }
@@ -15279,14 +16550,18 @@ class Fusion final : public Derivation {
   }
 
  private:
-  std::shared_ptr<Recording> fuse(std::shared_ptr<Recording> commands, FusionOptions wanted, cl_int& error) {
-    const std::lock_guard<std::mutex> lock(cache->mutex);
-    Fuser fuser(*commands, wanted, *cache);
-    auto fused = fuser.run(error);
+  std::shared_ptr<Recording> fuse(std::shared_ptr<Recording> commands, std::optional<FusionOptions> wanted,
+                                  cl_int& error) {
+    std::shared_ptr<Recording> fused = wanted ? nullptr : commands->clone(error);
+    if (wanted) {
+      const std::lock_guard<std::mutex> lock(cache->mutex);
+      Fuser fuser(*commands, *wanted, *cache);
+      if ((fused = fuser.run(error)) == nullptr) return nullptr;
+      notes = std::move(fuser.notes);
+      promoted = std::move(fuser.promoted);
+      updatable_ = std::move(fuser.updatable);
+    }
     if (fused == nullptr) return nullptr;
-    notes = std::move(fuser.notes);
-    promoted = std::move(fuser.promoted);
-    updatable_ = std::move(fuser.updatable);
     original = std::move(commands);
     options = std::move(wanted);
     return fused;
@@ -15295,10 +16570,14 @@ class Fusion final : public Derivation {
   std::map<std::pair<std::size_t, cl_uint>, std::pair<std::size_t, cl_uint>> updatable_;
 };
 
+/// Null unless `fuse` made the buffer. The buffer's lock is held.
+inline Fusion* fusion_of(const Recording& recording) { return static_cast<Fusion*>(recording.derivation.get()); }
+
 }  // namespace detail
 CLVIZ_END_NAMESPACE
 // Runs a buffer on copies of its memory, leaving the real thing alone.
 
+#include <chrono>
 #include <map>
 #include <memory>
 #include <utility>
@@ -15348,13 +16627,29 @@ class Trial {
     return all;
   }
 
-  void run(const Recording& commands) {
-    const std::shared_ptr<Recording> copy = error_ == CL_SUCCESS ? commands.clone(error_) : nullptr;
-    if (copy == nullptr) return;
-    Update update(*copy, "clviz::check_fusion");
+  /// The commands, on the copies. Null on failure.
+  std::shared_ptr<Recording> adopt(const Recording& commands) {
+    std::shared_ptr<Recording> copy = error_ == CL_SUCCESS ? commands.clone(error_) : nullptr;
+    if (copy == nullptr) return nullptr;
+    Update update(*copy, "clviz::fuse");
     update.rebind(pairs(), false);
-    if ((error_ = update.apply()) == CL_SUCCESS) error_ = copy->submit({queue_.get()});
+    error_ = update.apply();
+    return copy;
+  }
+
+  /// Runs what `adopt` gave, from the contents that the buffers have now. Returns the seconds it took.
+  double run(const std::shared_ptr<Recording>& adopted) {
+    for (const auto& [buffer, copy] : copies_) {
+      const MemoryInfo& memory = *the<MemoryTable>().info_of(buffer);
+      if (error_ == CL_SUCCESS && memory.parent == nullptr && (!has_run_ || (memory.flags & CL_MEM_READ_ONLY) == 0))
+        error_ = CopyBuffer{buffer, copy.get(), 0, 0, memory.size}.enqueue(Call{queue_.get()});
+    }
+    has_run_ = true;
     if (error_ == CL_SUCCESS) error_ = driver().clFinish(queue_.get());
+    const auto start = std::chrono::steady_clock::now();
+    if (error_ == CL_SUCCESS) error_ = adopted->submit({queue_.get()});
+    if (error_ == CL_SUCCESS) error_ = driver().clFinish(queue_.get());
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
   std::vector<unsigned char> contents(cl_mem buffer) {
@@ -15385,12 +16680,11 @@ class Trial {
         parent != nullptr
             ? driver().clCreateSubBuffer(copies_.at(parent).get(), 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &error_)
             : driver().clCreateBuffer(target.context, CL_MEM_READ_WRITE, memory.size, nullptr, &error_);
-    if (error_ != CL_SUCCESS) return;
-    copies_[buffer].reset(copy, clReleaseMemObject);
-    if (parent == nullptr) error_ = CopyBuffer{buffer, copy, 0, 0, memory.size}.enqueue(Call{queue_.get()});
+    if (error_ == CL_SUCCESS) copies_[buffer].reset(copy, clReleaseMemObject);
   }
 
   cl_int error_ = CL_SUCCESS;
+  bool has_run_ = false;
   std::shared_ptr<_cl_command_queue> queue_;
   std::map<cl_mem, std::shared_ptr<_cl_mem>> copies_;
 };
@@ -15399,11 +16693,97 @@ class Trial {
 CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
-
 namespace detail {
 
-/// Null unless `fuse` made the buffer. The buffer's lock is held.
-inline Fusion* fusion_of(const Recording& recording) { return static_cast<Fusion*>(recording.derivation.get()); }
+struct Candidate {
+  std::string name;
+  std::optional<FusionOptions> options;
+  std::shared_ptr<Recording> result = {}, on_copies = {};
+  std::vector<double> seconds = {};
+
+  double median() {
+    std::sort(seconds.begin(), seconds.end());
+    return seconds[seconds.size() / 2];
+  }
+};
+
+/// Simpler ones come first.
+inline std::vector<Candidate> candidates_for(const Target& target, const FusionOptions& options) {
+  std::vector<Candidate> all{{"no fusion", std::nullopt}, {"proved fusion", options}};
+  all.back().options->across_groups = false;
+  if (!options.across_groups) return all;
+  const persistent::Shape usual(target, {});
+  const auto units = static_cast<std::size_t>(usual.groups), largest = static_cast<std::size_t>(usual.largest_stage);
+  std::vector<PersistentShape> shapes{options.persistent, {1, 1024, 4 * 4096}};
+  if (usual.has_device_barrier) {
+    shapes.insert(shapes.end(), {{units, 512, largest},
+                                 {units / 2, 512, largest},
+                                 {units / 4, 256, largest},
+                                 {units, 256, largest / 8},
+                                 {4 * units, 128, 8 * largest}});
+  }
+  for (const PersistentShape& wanted : shapes) {
+    const persistent::Shape shape(target, wanted);
+    all.push_back(
+        {fmt::format("persistent {{{}, {}, {}}}", shape.groups, shape.group_size, shape.largest_stage), options});
+    all.back().options->persistent = {wanted.groups, wanted.group_size, wanted.largest_stage,
+                                      options.persistent.max_polls};
+  }
+  return all;
+}
+
+/// Equal for two results that launch the same.
+inline std::string outline_of(const Recording& fused) {
+  std::string outline;
+  for (const FusionNote& note : fusion_of(fused)->notes) {
+    if (note.is_fused) outline += fmt::format("{} {} {} {}", note.first, note.last, note.reason, note.source);
+  }
+  return outline;
+}
+
+/// `commands` is finalized and nobody else has it. Null on failure.
+inline std::shared_ptr<Recording> keep_fastest(const std::shared_ptr<Recording>& commands, const FusionOptions& options,
+                                               const std::shared_ptr<FusionCache>& cache, cl_int& error) {
+  const char* const call = "clviz::fuse_fastest";
+  std::vector<cl_mem> buffers;
+  if (const Fault fault = Trial::list_buffers(*commands, buffers))
+    return error = fail(fault.code, call, fault.text), nullptr;
+  Trial trial(commands->target(), buffers);
+  std::vector<Candidate> candidates;
+  std::set<std::string> outlines;
+  for (Candidate& one : candidates_for(commands->target(), options)) {
+    if ((one.result = Fusion::make(commands, one.options, cache, error)) == nullptr) return nullptr;
+    if (!outlines.insert(outline_of(*one.result)).second) continue;
+    // Drivers finish building at the first launch.
+    trial.run(one.on_copies = trial.adopt(*one.result));
+    candidates.push_back(std::move(one));
+  }
+  // They take turns, so that a busy moment hits them alike.
+  double spent = 0;
+  for (int round = 0; round < 3 || (round < 31 && spent < 1); ++round) {
+    for (Candidate& one : candidates) spent += one.seconds.emplace_back(trial.run(one.on_copies));
+  }
+  if (trial.error() != CL_SUCCESS) return error = fail_in_driver(trial.error(), call), nullptr;
+  Candidate* kept = candidates.data();
+  for (Candidate& one : candidates) {
+    // Less than this is noise.
+    if (one.median() < 0.97 * kept->median()) kept = &one;
+  }
+  for (Candidate& one : candidates) {
+    fusion_of(*kept->result)
+        ->notes.push_back({0, 0, false, "", 0,
+                           fmt::format("{} {}: {} commands in {:.1f} us", &one == kept ? "Kept" : "Timed", one.name,
+                                       one.result->steps().size(), one.median() * 1e6)});
+  }
+  return kept->result;
+}
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+
+namespace detail {
 
 /// The cache lives as long as the queue. A queue whose release clviz would not see gets a new one each time.
 inline std::shared_ptr<FusionCache> fusion_cache_of(const Recording& recording) {
@@ -15416,28 +16796,47 @@ inline std::shared_ptr<FusionCache> fusion_cache_of(const Recording& recording) 
   return std::static_pointer_cast<FusionCache>(state->fusion_cache);
 }
 
+/// `make` takes a copy of the buffer's unfused commands.
+template <class Make>
+CommandBuffer derive(const CommandBuffer& buffer, const char* call, cl_int* error, Make make) {
+  cl_int code = CL_SUCCESS;
+  std::shared_ptr<Recording> made;
+  if (const auto& recording = buffer.recording()) {
+    const std::lock_guard<std::recursive_mutex> lock(recording->mutex);
+    const Fusion* earlier = fusion_of(*recording);
+    if (recording->state() == khr::State::executable)
+      made = (earlier != nullptr ? earlier->original : recording)->clone(code);
+  }
+  if (made != nullptr) {
+    made = make(made, code);
+  } else if (code == CL_SUCCESS) {
+    code = fail(CL_INVALID_OPERATION, call, "pass a finalized buffer whose kernels have all their arguments.");
+  }
+  if (error != nullptr) *error = code;
+  raise(code);
+  return CommandBuffer(made);
+}
+
 }  // namespace detail
 
 /// A new buffer with the same effect and fewer launches. What cannot be fused is kept as it is, and `explain_fusion`
 /// says why. Updates to the result use the command numbers of the original. On failure there is no buffer.
 inline CommandBuffer fuse(const CommandBuffer& buffer, const FusionOptions& options = {}, cl_int* error = nullptr) {
-  cl_int code = CL_SUCCESS;
-  std::shared_ptr<detail::Recording> fused;
-  if (const auto& recording = buffer.recording()) {
-    const std::lock_guard<std::recursive_mutex> lock(recording->mutex);
-    const detail::Fusion* earlier = fusion_of(*recording);
-    if (recording->state() == detail::khr::State::executable)
-      fused = (earlier != nullptr ? earlier->original : recording)->clone(code);
-  }
-  if (fused != nullptr) {
-    fused = detail::Fusion::make(fused, options, detail::fusion_cache_of(*fused), code);
-  } else if (code == CL_SUCCESS) {
-    code = detail::fail(CL_INVALID_OPERATION, "clviz::fuse",
-                        "pass a finalized buffer whose kernels have all their arguments.");
-  }
-  if (error != nullptr) *error = code;
-  detail::raise(code);
-  return CommandBuffer(fused);
+  return detail::derive(buffer, "clviz::fuse", error,
+                        [&](const std::shared_ptr<detail::Recording>& commands, cl_int& code) {
+                          return detail::Fusion::make(commands, options, detail::fusion_cache_of(*commands), code);
+                        });
+}
+
+/// Like `fuse`, but times the candidates on copies of the buffers, as those are now, and keeps the fastest: the
+/// commands as they are, proved fusion and, with `across_groups`, persistent launches of several shapes.
+/// Finish the work that writes the buffers first. `explain_fusion` lists the times.
+inline CommandBuffer fuse_fastest(const CommandBuffer& buffer, const FusionOptions& options = {},
+                                  cl_int* error = nullptr) {
+  return detail::derive(buffer, "clviz::fuse_fastest", error,
+                        [&](const std::shared_ptr<detail::Recording>& commands, cl_int& code) {
+                          return detail::keep_fastest(commands, options, detail::fusion_cache_of(*commands), code);
+                        });
 }
 
 /// What was fused, and why each other kernel starts a launch of its own. Empty unless `fuse` made the buffer.
@@ -15491,8 +16890,8 @@ inline FusionCheck check_fusion(const CommandBuffer& fused) {
   std::vector<cl_mem> buffers;
   if (const Fault fault = Trial::list_buffers(*fusion.original, buffers)) return failure(fault.code, fault.text);
   Trial expected(fusion.original->target(), buffers), actual(fusion.original->target(), buffers);
-  expected.run(*fusion.original);
-  actual.run(*fused.recording());
+  expected.run(expected.adopt(*fusion.original));
+  actual.run(actual.adopt(*fused.recording()));
   const Snapshot names = fusion.original->snapshot();
   for (cl_mem buffer : buffers) {
     const MemoryInfo& memory = *the<MemoryTable>().info_of(buffer);

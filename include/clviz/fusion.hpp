@@ -6,17 +6,13 @@
 #include <vector>
 
 #include "clviz/command_buffer.hpp"
-#include "clviz/fusion/fuser.hpp"
-#include "clviz/fusion/trial.hpp"
+#include "clviz/fusion/tuning.hpp"
 #include "clviz/output/escape.hpp"
 #include "clviz/replay/capture.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 
 namespace detail {
-
-/// Null unless `fuse` made the buffer. The buffer's lock is held.
-inline Fusion* fusion_of(const Recording& recording) { return static_cast<Fusion*>(recording.derivation.get()); }
 
 /// The cache lives as long as the queue. A queue whose release clviz would not see gets a new one each time.
 inline std::shared_ptr<FusionCache> fusion_cache_of(const Recording& recording) {
@@ -29,28 +25,47 @@ inline std::shared_ptr<FusionCache> fusion_cache_of(const Recording& recording) 
   return std::static_pointer_cast<FusionCache>(state->fusion_cache);
 }
 
+/// `make` takes a copy of the buffer's unfused commands.
+template <class Make>
+CommandBuffer derive(const CommandBuffer& buffer, const char* call, cl_int* error, Make make) {
+  cl_int code = CL_SUCCESS;
+  std::shared_ptr<Recording> made;
+  if (const auto& recording = buffer.recording()) {
+    const std::lock_guard<std::recursive_mutex> lock(recording->mutex);
+    const Fusion* earlier = fusion_of(*recording);
+    if (recording->state() == khr::State::executable)
+      made = (earlier != nullptr ? earlier->original : recording)->clone(code);
+  }
+  if (made != nullptr) {
+    made = make(made, code);
+  } else if (code == CL_SUCCESS) {
+    code = fail(CL_INVALID_OPERATION, call, "pass a finalized buffer whose kernels have all their arguments.");
+  }
+  if (error != nullptr) *error = code;
+  raise(code);
+  return CommandBuffer(made);
+}
+
 }  // namespace detail
 
 /// A new buffer with the same effect and fewer launches. What cannot be fused is kept as it is, and `explain_fusion`
 /// says why. Updates to the result use the command numbers of the original. On failure there is no buffer.
 inline CommandBuffer fuse(const CommandBuffer& buffer, const FusionOptions& options = {}, cl_int* error = nullptr) {
-  cl_int code = CL_SUCCESS;
-  std::shared_ptr<detail::Recording> fused;
-  if (const auto& recording = buffer.recording()) {
-    const std::lock_guard<std::recursive_mutex> lock(recording->mutex);
-    const detail::Fusion* earlier = fusion_of(*recording);
-    if (recording->state() == detail::khr::State::executable)
-      fused = (earlier != nullptr ? earlier->original : recording)->clone(code);
-  }
-  if (fused != nullptr) {
-    fused = detail::Fusion::make(fused, options, detail::fusion_cache_of(*fused), code);
-  } else if (code == CL_SUCCESS) {
-    code = detail::fail(CL_INVALID_OPERATION, "clviz::fuse",
-                        "pass a finalized buffer whose kernels have all their arguments.");
-  }
-  if (error != nullptr) *error = code;
-  detail::raise(code);
-  return CommandBuffer(fused);
+  return detail::derive(buffer, "clviz::fuse", error,
+                        [&](const std::shared_ptr<detail::Recording>& commands, cl_int& code) {
+                          return detail::Fusion::make(commands, options, detail::fusion_cache_of(*commands), code);
+                        });
+}
+
+/// Like `fuse`, but times the candidates on copies of the buffers, as those are now, and keeps the fastest: the
+/// commands as they are, proved fusion and, with `across_groups`, persistent launches of several shapes.
+/// Finish the work that writes the buffers first. `explain_fusion` lists the times.
+inline CommandBuffer fuse_fastest(const CommandBuffer& buffer, const FusionOptions& options = {},
+                                  cl_int* error = nullptr) {
+  return detail::derive(buffer, "clviz::fuse_fastest", error,
+                        [&](const std::shared_ptr<detail::Recording>& commands, cl_int& code) {
+                          return detail::keep_fastest(commands, options, detail::fusion_cache_of(*commands), code);
+                        });
 }
 
 /// What was fused, and why each other kernel starts a launch of its own. Empty unless `fuse` made the buffer.
@@ -104,8 +119,8 @@ inline FusionCheck check_fusion(const CommandBuffer& fused) {
   std::vector<cl_mem> buffers;
   if (const Fault fault = Trial::list_buffers(*fusion.original, buffers)) return failure(fault.code, fault.text);
   Trial expected(fusion.original->target(), buffers), actual(fusion.original->target(), buffers);
-  expected.run(*fusion.original);
-  actual.run(*fused.recording());
+  expected.run(expected.adopt(*fusion.original));
+  actual.run(actual.adopt(*fused.recording()));
   const Snapshot names = fusion.original->snapshot();
   for (cl_mem buffer : buffers) {
     const MemoryInfo& memory = *the<MemoryTable>().info_of(buffer);

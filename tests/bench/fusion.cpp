@@ -15,17 +15,13 @@ void print_row(const std::string& title, const clviz::Queue& queue, const Work& 
   const clviz::CommandBuffer commands = queue.capture(direct);
   clviz::CommandBuffer fused;
   const Work replay = [&] { queue.enqueueCommandBuffer(fused); };
-  const auto time = [&](const Work& work) { return bench::nanoseconds([&] { work(), queue.finish(); }); };
-  const double building = time([&] { fused = clviz::fuse(commands, options), replay(); });
+
+  const double building = bench::nanoseconds([&] { fused = clviz::fuse(commands, options), replay(), queue.finish(); });
   const double again = bench::nanoseconds([&] { clviz::fuse(commands, options); });
-  std::vector<double> before, after;
-  for (double spent = 0; before.size() < 9 || (spent < 5e8 && before.size() < 2000); spent += before.back()) {
-    before.push_back(time(direct));
-    after.push_back(time(replay));
-  }
-  fmt::print("| {} | {} | {:.1f} | {:.1f} | {:.1f}x | {:.0f} ms | {:.0f} |{}\n", title, fused.size(),
-             bench::median(before) / 1000, bench::median(after) / 1000, bench::median(before) / bench::median(after),
-             building / 1e6, again / 1000, clviz::check_fusion(fused) ? "" : " DIFFERENT");
+  const std::vector<double> times = bench::medians_in_turn({direct, replay}, [&] { queue.finish(); });
+  fmt::print("| {} | {} | {:.1f} | {:.1f} | {:.1f}x | {:.0f} ms | {:.0f} |{}\n", title, fused.size(), times[0] / 1000,
+             times[1] / 1000, times[0] / times[1], building / 1e6, again / 1000,
+             clviz::check_fusion(fused) ? "" : " DIFFERENT");
 }
 
 /// `b = b * m + k`, with other scalars in each stage.

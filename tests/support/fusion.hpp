@@ -48,7 +48,8 @@ struct FusionRig : ReplayRig {
     fused = clviz::fuse(commands, promises);
     INFO(clviz::last_error() << '\n' << explanation());
     REQUIRE(fused);
-    CHECK_FALSE(has(explanation(), "did not build"));
+    CHECK_FALSE(has(explanation(), "the fused kernel"));
+
     if (!expects_same) return fused.size();
     const clviz::FusionCheck check = clviz::check_fusion(fused);
     INFO(check.difference);

@@ -52,7 +52,12 @@ struct Rig {
   clviz::Kernel nop{program, "nop"};
 
   clviz::Queue make_queue(cl_command_queue_properties properties = 0) const {
-    return {graph, context, device, properties};
+    clviz::Queue queue(graph, context, device, properties);
+    // Intel's CPU runtime can deadlock when a released out-of-order queue is destroyed by its own last command.
+    static auto* const kept = new std::vector<cl::CommandQueue>;
+    if (properties == out_of_order && device.getInfo<CL_DEVICE_VENDOR>().rfind("Intel(R)", 0) == 0)
+      kept->push_back(queue);
+    return queue;
   }
 
   cl::Buffer make_buffer(std::size_t count = elements) const {

@@ -45,6 +45,12 @@ struct Target {
     return info<T>(driver().clGetDeviceInfo, device, name);
   }
 
+  std::string platform() const {
+    return text_info(driver().clGetPlatformInfo, limit<cl_platform_id>(CL_DEVICE_PLATFORM), CL_PLATFORM_NAME);
+  }
+  bool is_nvidia() const { return platform() == "NVIDIA CUDA"; }
+  bool is_pocl() const { return platform() == "Portable Computing Language"; }
+
   /// Such as 120, from "OpenCL 1.2 ...".
   unsigned version() const {
     const std::string text = text_info(driver().clGetDeviceInfo, device, CL_DEVICE_VERSION);
@@ -59,11 +65,8 @@ class Checks {
   Fault operator()(const NDRange& launch) const {
     if (launch.dimensions == 0 || launch.dimensions > 3) return {CL_INVALID_WORK_DIMENSION, "use 1 to 3 dimensions."};
     if (launch.global == nullptr) return {CL_INVALID_GLOBAL_WORK_SIZE, "give a global size."};
-    size_t max_group = 0;
-    if (clGetKernelWorkGroupInfo(launch.kernel, target_.device, CL_KERNEL_WORK_GROUP_SIZE, sizeof max_group, &max_group,
-                                 nullptr) != CL_SUCCESS) {
-      return {CL_INVALID_PROGRAM_EXECUTABLE, "build the kernel's program for this device."};
-    }
+    const size_t max_group = largest_group(launch.kernel);
+    if (max_group == 0) return {CL_INVALID_PROGRAM_EXECUTABLE, "build the kernel's program for this device."};
     const size_t largest = target_.limit<cl_uint>(CL_DEVICE_ADDRESS_BITS) == 32 ? size_t{0xFFFFFFFFU} : ~size_t{0};
     for (cl_uint axis = 0; axis < launch.dimensions; ++axis) {
       const size_t size = launch.global[axis];
@@ -72,11 +75,17 @@ class Checks {
       if (launch.offset != nullptr && launch.offset[axis] > largest - size)
         return {CL_INVALID_GLOBAL_OFFSET, "the offset plus the global size overflows."};
     }
-    const bool fits = group_info<cl_ulong>(launch.kernel, CL_KERNEL_LOCAL_MEM_SIZE) <=
-                      target_.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE);
+    const bool fits = local_bytes(launch.kernel) <= target_.limit<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE);
     return first_of(launch.local != nullptr ? group(launch, max_group) : Fault(),
                     unless(fits, CL_OUT_OF_RESOURCES, "the kernel needs more local memory than the device has."));
   }
+
+  /// NVIDIA's driver answers 256 for kernels that it launches with more.
+  size_t largest_group(cl_kernel kernel) const {
+    const auto said = group_info<size_t>(kernel, CL_KERNEL_WORK_GROUP_SIZE);
+    return said == 256 && target_.is_nvidia() ? target_.limit<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE) : said;
+  }
+  cl_ulong local_bytes(cl_kernel kernel) const { return group_info<cl_ulong>(kernel, CL_KERNEL_LOCAL_MEM_SIZE); }
 
   /// All zero unless the kernel has `reqd_work_group_size`.
   std::array<size_t, 3> required_group(cl_kernel kernel) const {

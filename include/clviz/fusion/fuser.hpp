@@ -1,14 +1,16 @@
-// Makes the fused form of a buffer, and keeps it in step with updates.
+// Makes the fused form of a buffer.
 #pragma once
 
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "clviz/fusion/generator.hpp"
-#include "clviz/replay/update.hpp"
+#include "clviz/fusion/persistent/generator.hpp"
+#include "clviz/replay/recording.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -21,7 +23,9 @@ class Fuser {
   std::vector<cl_mem> promoted;
 
   Fuser(const Recording& original, const FusionOptions& options, FusionCache& cache)
-      : original_(original), options_(options), cache_(cache), limits_(original.target()) {}
+      : original_(original), options_(options), cache_(cache), limits_(original.target()) {
+    if (options.across_groups) shape_.emplace(original.target(), options.persistent);
+  }
 
   /// Null on failure.
   std::shared_ptr<Recording> run(cl_int& error) {
@@ -35,7 +39,7 @@ class Fuser {
       const bool is_launch = step != nullptr && step->launch() != nullptr;
       items_.push_back({step, is_launch ? &stages_.emplace_back(dag.node(vertex), *step, options_, cache_) : nullptr});
     }
-    for (Vertex first = 0; first < dag.size() && error_ == CL_SUCCESS;) first = add_from(first, Group::max_stages);
+    for (Vertex first = 0; first < dag.size() && error_ == CL_SUCCESS;) first = add_from(first, no_limit);
     note_unpromoted();
     error = error_ != CL_SUCCESS ? error_ : result_->finalize();
     return error == CL_SUCCESS ? result_ : nullptr;
@@ -50,40 +54,74 @@ class Fuser {
   };
 
   void note(const Stage& stage, const Doubt& doubt) {
+    // A stage that ended one launch may be refused again at the start of the next.
+    if (!notes.empty() && notes.back().first == stage.command && notes.back().reason == doubt.reason) return;
     notes.push_back({stage.command, stage.command, false, stage.name(), doubt.line, doubt.reason});
+  }
+
+  static constexpr std::size_t no_limit = ~std::size_t{0};
+
+  /// The stages that a launch took from some vertex on.
+  struct Reach {
+    Vertex end;
+    std::size_t stages = 0;
+    const Stage* refused = nullptr;
+    Doubt refusal = {};
+  };
+
+  /// Offers stages to `launch` until it refuses one, or `stops_at` a vertex.
+  template <class Launch, class Stops>
+  Reach gather(Launch& launch, Vertex first, std::size_t max_stages, Stops stops_at) const {
+    Reach reach{first + 1};
+    for (Vertex at = first; items_[first].stage != nullptr && at < items_.size() && reach.stages < max_stages; ++at) {
+      const Stage* stage = items_[at].stage;
+      if (items_[at].only_orders()) continue;
+      if (stage == nullptr || stage->reading.doubt || stops_at(at)) break;
+      if ((reach.refusal = launch.add(*stage))) {
+        reach.refused = stage;
+        break;
+      }
+      reach.end = at + 1;
+      ++reach.stages;
+    }
+    return reach;
+  }
+
+  Reach gather(Group& group, Vertex first, std::size_t max_stages) const {
+    return gather(group, first, std::min(max_stages, Group::max_stages), [](Vertex) { return false; });
+  }
+
+  /// Proved fusion needs no barrier, which repays two more launches from about this length on. Only it can promote.
+  bool is_better_proved(Vertex first) const {
+    const std::size_t enough = options_.promote_private.empty() && options_.promote_local.empty() ? 16 : 2;
+    Group group(options_, limits_);
+    return gather(group, first, enough).stages == enough;
   }
 
   /// Adds the longest launch that starts at `first` and builds, or else that one command. Returns what comes next.
   Vertex add_from(Vertex first, std::size_t max_stages) {
     const Stage* start = items_[first].stage;
     Group group(options_, limits_);
-    Vertex end = first + 1;
-    Doubt refusal;
-    const Stage* refused = nullptr;
-    for (Vertex at = first; start != nullptr && at < items_.size() && group.stages.size() < max_stages; ++at) {
-      const Stage* stage = items_[at].stage;
-      if (items_[at].only_orders()) continue;
-      if (stage == nullptr || stage->reading.doubt) break;
-      if ((refusal = group.add(*stage))) {
-        refused = stage;
-        break;
-      }
-      end = at + 1;
+    Reach reach = gather(group, first, max_stages);
+    std::optional<persistent::Run> run;
+    if (shape_) {
+      const Reach further = gather(run.emplace(*shape_), first, std::min(max_stages, persistent::Run::max_stages),
+                                   [&](Vertex at) { return is_better_proved(at); });
+      if (further.stages <= std::max<std::size_t>(reach.stages, 1)) run.reset();
+      if (run || reach.stages <= 1) reach = further;
     }
-    if (group.stages.size() > 1) {
-      FusionNote outcome = add_fused(group, first, end);
+    if (reach.stages > 1) {
+      FusionNote outcome = run ? add_persistent(*run, first, reach.end) : add_proved(group, first, reach.end);
       const bool is_fused = outcome.is_fused;
-      if (is_fused || max_stages == Group::max_stages) notes.push_back(std::move(outcome));
-      if (!is_fused) {
-        // Each retry is a build, so one that fails for a reason other than size soon gives up.
-        return add_from(first, ++failures_ <= 12 ? group.stages.size() / 2 : 1);
-      }
+      if (is_fused || max_stages == no_limit) notes.push_back(std::move(outcome));
+      // Each retry is a build, so one that fails for a reason other than size soon gives up.
+      if (!is_fused) return add_from(first, ++failures_ <= 12 ? reach.stages / 2 : 1);
     } else {
       add_unfused(first);
       if (start != nullptr && start->reading.doubt) note(*start, start->reading.doubt);
     }
-    if (refused != nullptr) note(*refused, refusal);
-    return end;
+    if (reach.refused != nullptr) note(*reach.refused, reach.refusal);
+    return reach.end;
   }
 
   /// Sets the place for a command that stands for these vertices.
@@ -157,11 +195,11 @@ class Fuser {
   }
 
   /// The kernel names in order of first use, with counts.
-  static std::string merged_names(const Group& group) {
+  static std::string merged_names(const std::vector<const Stage*>& stages) {
     constexpr std::size_t max_names = 8;
     std::vector<std::string_view> names;
     std::map<std::string_view, std::size_t> counts;
-    for (const Stage* stage : group.stages) {
+    for (const Stage* stage : stages) {
       if (counts[stage->name()]++ == 0) names.emplace_back(stage->name());
     }
     std::string text;
@@ -170,69 +208,111 @@ class Fuser {
     return names.size() > max_names ? fmt::format("{}\nand {} more", text, names.size() - max_names) : text;
   }
 
-  FusionNote add_fused(const Group& group, Vertex first, Vertex end) {
-    const std::vector<Promotion> promotions = plan_promotions(group, first, end);
-    const Generator generated(group, promotions);
-    const FusionCache::Built built = cache_.build(generated.source, group.stages[0]->program->options);
-    const Stage& start = *group.stages.front();
-    const auto failure = [&](std::string reason) {
-      return FusionNote{start.command,     start.command,    false,    start.name(), 0,
-                        std::move(reason), generated.source, built.log};
-    };
-    if (built.program == nullptr) return failure("the fused kernel did not build: " + built.failure);
+  /// A kernel that stands for some stages.
+  struct Merged {
+    std::vector<const Stage*> stages;
+    std::string name, source, summary;
+    Grid grid;
+    Arguments arguments;
+  };
+
+  static FusionNote failure(const Merged& merged, std::string reason, std::string log = {}) {
+    const Stage& start = *merged.stages.front();
+    return {start.command, start.command, false, start.name(), 0, std::move(reason), merged.source, std::move(log)};
+  }
+
+  FusionNote add_merged(const Merged& merged, Vertex first, Vertex end) {
+    const Stage& start = *merged.stages.front();
+    const FusionCache::Built built = cache_.build(merged.source, start.program->options);
+    if (built.program == nullptr) return failure(merged, "the fused kernel did not build: " + built.failure, built.log);
     cl_int error = CL_SUCCESS;
     FrozenKernel kernel;
-    kernel.original = cl::Kernel(clCreateKernel(built.program.get(), generated.name.c_str(), &error));
-    if (error != CL_SUCCESS) return failure("the fused kernel could not be created");
+    kernel.original = cl::Kernel(clCreateKernel(built.program.get(), merged.name.c_str(), &error));
+    if (error != CL_SUCCESS) return failure(merged, "the fused kernel could not be created");
     const auto info = std::make_shared<KernelInfo>(*describe_kernel(kernel.original()));
-    info->merged = merged_names(group);
+    info->merged = merged_names(merged.stages);
     kernel.info = info;
-    kernel.arguments = Arguments(generated.parameters.size());
-    for (std::size_t at = 0; at < generated.parameters.size(); ++at) {
-      const auto& [stage, index] = generated.parameters[at];
-      const Arguments::Slot& slot = stage->values()[index];
-      kernel.arguments.set(at, slot.size(),
-                           slot.kind() == ArgumentKind::bytes ? stage->values().value(index) : nullptr);
-    }
+    kernel.arguments = merged.arguments;
     const auto sizes = [](const Bounds& bounds) {
       return std::array<size_t, 3>{static_cast<size_t>(bounds[0]), static_cast<size_t>(bounds[1]),
                                    static_cast<size_t>(bounds[2])};
     };
-    const auto offset = sizes(group.grid.offset), global = sizes(group.grid.global), local = sizes(group.grid.local);
+    const Grid& grid = merged.grid;
+    const auto offset = sizes(grid.offset), global = sizes(grid.global), local = sizes(grid.local);
     kernel.has_local = local[0] != 0;
-    const NDRange launch{nullptr, group.grid.dimensions, group.grid.offset != all_zero ? offset.data() : nullptr,
-                         global.data(), kernel.has_local ? local.data() : nullptr};
-    const Provenance& source = group.stages[0]->step->source();
+    const NDRange launch{nullptr, grid.dimensions, grid.offset != all_zero ? offset.data() : nullptr, global.data(),
+                         kernel.has_local ? local.data() : nullptr};
+    const Provenance& source = start.step->source();
     std::unique_ptr<const Step> step;
     if (result_->make_own_kernel(kernel) != CL_SUCCESS ||
         result_->make_step(launch, kernel, {source.site, source.scope, place_.queue}, place_.call, step) !=
             CL_SUCCESS) {
-      return failure("the fused kernel is beyond the device's limits: " + last_error());
+      return failure(merged, "the fused kernel is beyond the device's limits: " + last_error());
     }
-
     wait_for_sources(first, end);
     std::fill(new_vertex_.begin() + first, new_vertex_.begin() + end, result_->add_step(std::move(step), place_));
+    return {start.command, merged.stages.back()->command, true, merged.name, 0, merged.summary, merged.source};
+  }
+
+  FusionNote add_proved(const Group& group, Vertex first, Vertex end) {
+    const std::vector<Promotion> promotions = plan_promotions(group, first, end);
+    const Generator generated(group, promotions);
+    const auto barriers = std::count(group.follows_barrier.begin(), group.follows_barrier.end(), true);
+    Merged merged{
+        group.stages,
+        generated.name,
+        generated.source,
+        fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers, promotions.size()),
+        group.grid,
+        Arguments(generated.parameters.size())};
+    for (std::size_t at = 0; at < generated.parameters.size(); ++at) {
+      const auto& [stage, index] = generated.parameters[at];
+      const Arguments::Slot& slot = stage->values()[index];
+      merged.arguments.set(at, slot.size(),
+                           slot.kind() == ArgumentKind::bytes ? stage->values().value(index) : nullptr);
+    }
+    FusionNote outcome = add_merged(merged, first, end);
+    if (!outcome.is_fused) return outcome;
     for (cl_uint at = 0; at < generated.parameters.size(); ++at) {
       const auto& [stage, index] = generated.parameters[at];
       if (stage->arguments[index].as == Stage::Passed::updatable)
         updatable[{stage->command, static_cast<cl_uint>(index)}] = {result_->steps().size() - 1, at};
     }
     for (const Promotion& promotion : promotions) promoted.push_back(promotion.buffer);
-    const auto barriers = std::count(group.follows_barrier.begin(), group.follows_barrier.end(), true);
-    return {
-        start.command,
-        group.stages.back()->command,
-        true,
-        generated.name,
-        0,
-        fmt::format("{} kernels, {} barriers, {} promoted buffers", group.stages.size(), barriers, promotions.size()),
-        generated.source};
+    return outcome;
+  }
+
+  FusionNote add_persistent(persistent::Run& run, Vertex first, Vertex end) {
+    run.arrange();
+    persistent::Generator generated(run);
+    const auto stages = static_cast<cl_uint>(run.placements.size());
+    Merged merged{{},
+                  persistent::Generator::name,
+                  generated.source,
+                  fmt::format("{} kernels, {} device-wide barriers, up to {} groups of {}", stages,
+                              run.groups > 1 ? run.barriers : 0, run.groups, run.group_size),
+                  {{run.groups * run.group_size, 1, 1}, {run.group_size, 1, 1}},
+                  Arguments(2 + generated.buffers.size())};
+    for (const persistent::Placement& placement : run.placements) merged.stages.push_back(placement.stage);
+    cl_int error = CL_SUCCESS;
+    cl_mem table = driver().clCreateBuffer(original_.target().context, CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR,
+                                           generated.table.size() * sizeof(cl_uint), generated.table.data(), &error);
+    if (error != CL_SUCCESS) return failure(merged, "its table of stages could not be created");
+    // The step keeps whatever is tracked.
+    const Reference until_recorded(table, clReleaseMemObject);
+    the<MemoryTable>().add(table, true)->info->name.set("stages");
+    merged.arguments.set(0, sizeof(cl_mem), &table);
+    merged.arguments.set(1, sizeof stages, &stages);
+    for (std::size_t at = 0; at < generated.buffers.size(); ++at)
+      merged.arguments.set(2 + at, sizeof(cl_mem), &generated.buffers[at]);
+    return add_merged(merged, first, end);
   }
 
   const Recording& original_;
   const FusionOptions& options_;
   FusionCache& cache_;
   Limits limits_;
+  std::optional<persistent::Shape> shape_;
   std::deque<Stage> stages_;
   std::vector<Item> items_;  ///< By vertex of the original.
   std::vector<Vertex> new_vertex_, waits_;
@@ -242,78 +322,6 @@ class Fuser {
   std::map<cl_mem, Doubt> unpromoted_;
   std::size_t failures_ = 0;
   cl_int error_ = CL_SUCCESS;
-};
-
-/// An update may undo what was proved, by making two buffers one or by changing a size, so the buffer is fused again.
-/// Nothing is built again unless the source changes.
-class Fusion final : public Derivation {
- public:
-  std::shared_ptr<Recording> original;  ///< A copy.
-  FusionOptions options;
-  std::shared_ptr<FusionCache> cache;
-  std::vector<FusionNote> notes;
-  std::vector<cl_mem> promoted;
-
-  /// `commands` is finalized and nobody else has it. Null on failure.
-  static std::shared_ptr<Recording> make(std::shared_ptr<Recording> commands, FusionOptions options,
-                                         std::shared_ptr<FusionCache> cache, cl_int& error) {
-    const auto fusion = std::make_shared<Fusion>();
-    fusion->cache = std::move(cache);
-    auto fused = fusion->fuse(std::move(commands), std::move(options), error);
-    if (fused != nullptr) fused->derivation = fusion;
-    return fused;
-  }
-
-  cl_int update(Recording& derived, const char* call, const std::function<void(Update&)>& change) override {
-    Update in_place(*original, call);
-    change(in_place);
-    const auto target = in_place.only_argument() ? updatable_.find(*in_place.only_argument()) : updatable_.end();
-    if (target != updatable_.end()) {
-      if (const cl_int error = in_place.apply()) return error;
-      const Arguments& values = original->steps()[target->first.first]->kernel().arguments;
-      Update passed_on(derived, call);
-      passed_on.set_argument(target->second.first, target->second.second, values[target->first.second].size(),
-                             values.value(target->first.second));
-      return passed_on.apply();
-    }
-    cl_int error = CL_SUCCESS;
-    const std::shared_ptr<Recording> changed = original->clone(error);
-    if (error != CL_SUCCESS) return error;
-    Update on_copy(*changed, call);
-    change(on_copy);
-    if ((error = on_copy.apply()) != CL_SUCCESS) return error;
-    const auto fused = fuse(changed, rebound(options, on_copy.rebound()), error);
-    if (fused != nullptr) derived.take_commands(*fused);
-    return error;
-  }
-
-  /// Promises about a buffer pass to its replacement.
-  static FusionOptions rebound(FusionOptions options, const std::vector<std::pair<cl_mem, cl_mem>>& pairs) {
-    for (auto* list : {&options.promote_private, &options.promote_local}) {
-      for (cl::Buffer& buffer : *list) {
-        const auto pair =
-            std::find_if(pairs.begin(), pairs.end(), [&](const auto& one) { return one.first == buffer(); });
-        if (pair != pairs.end()) buffer = cl::Buffer(pair->second, true);
-      }
-    }
-    return options;
-  }
-
- private:
-  std::shared_ptr<Recording> fuse(std::shared_ptr<Recording> commands, FusionOptions wanted, cl_int& error) {
-    const std::lock_guard<std::mutex> lock(cache->mutex);
-    Fuser fuser(*commands, wanted, *cache);
-    auto fused = fuser.run(error);
-    if (fused == nullptr) return nullptr;
-    notes = std::move(fuser.notes);
-    promoted = std::move(fuser.promoted);
-    updatable_ = std::move(fuser.updatable);
-    original = std::move(commands);
-    options = std::move(wanted);
-    return fused;
-  }
-
-  std::map<std::pair<std::size_t, cl_uint>, std::pair<std::size_t, cl_uint>> updatable_;
 };
 
 }  // namespace detail

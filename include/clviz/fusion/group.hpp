@@ -117,14 +117,14 @@ class Group {
   static std::optional<Use> use_of(const Stage& stage, Touch touch) {
     const MemoryInfo* memory = stage.arguments[touch.argument].memory;
     if (memory == nullptr) return std::nullopt;
-    // Buffers over the application's memory may overlap, so they all count as one storage. User addresses fit a double.
+    // User addresses fit a double.
     const MemoryInfo& root = memory->root();
     const auto start = static_cast<std::int64_t>((memory->offset + to_word(root.host)) % (Word{1} << 48U));
     std::array<double, 2> reach = reach_of(touch, stage.grid);
     reach = {std::max(reach[0], 0.0) + static_cast<double>(start),
              std::min(reach[1], static_cast<double>(memory->size)) + static_cast<double>(start)};
     touch.offset = add_scaled(touch.offset, Linear{start}, 1, stage.grid);
-    return Use{root.host != nullptr ? nullptr : &root, touch, reach,
+    return Use{storage_of(*memory), touch, reach,
                stage.kernel->parameters[touch.argument].type.space == Type::Space::constant, &stage};
   }
 

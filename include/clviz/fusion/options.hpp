@@ -10,11 +10,23 @@
 
 CLVIZ_BEGIN_NAMESPACE
 
+/// The sizes of a persistent launch. Zero leaves one to clviz, and each is cut to what the device allows.
+struct PersistentShape {
+  std::size_t groups = 0;         ///< The most work-groups to launch.
+  std::size_t group_size = 0;     ///< It grows to hold the largest group of a stage.
+  std::size_t largest_stage = 0;  ///< A stage with more work-items stays a launch of its own.
+  cl_uint max_polls = 0;          ///< How often a group looks whether a phase is over before it fails the replay.
+};
+
 /// By default only what is proved safe is fused. The promises are yours to keep; `check_fusion` tests them.
 struct FusionOptions {
   /// Scalar arguments, as command and index, that stay parameters of the fused kernel so that `set_arg` is cheap.
   /// Others become constants, and changing one builds the kernel again.
   std::vector<std::pair<std::size_t, cl_uint>> updatable;
+
+  /// Allows the persistent launch, which runs kernels that read what other work-groups wrote. It needs no promise.
+  bool across_groups = false;
+  PersistentShape persistent;
 
   /// A promise that kernels with equal global and local sizes share data only within a work-group. They are fused with
   /// a barrier between them.

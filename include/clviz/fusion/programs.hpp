@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "clviz/commands/checks.hpp"
@@ -23,9 +24,16 @@ struct FusableProgram {
   std::map<std::string, std::string> assumed;
   std::set<std::string_view> names;  ///< All that it declares at the top level.
 
+  mutable std::map<std::tuple<const Function*, Bounds, Bounds, Bounds, std::vector<std::optional<std::int64_t>>>,
+                   Reading>
+      readings;
+
   FusableProgram(std::shared_ptr<const ProgramText> source, const Target& target) : text(std::move(source)) {
     std::set<std::string> kept;
-    for (const std::string& option : split_options(text->options)) {
+    for (std::string option : split_options(text->options)) {
+      // PoCL reports these two as it passes them to its compiler, and refuses them in that form.
+      if (option == "-fdenormal-fp-math=positive-zero") option = "-cl-denorms-are-zero";
+      if (is_among(option.substr(0, 6), " -debug -dwarf ")) option = "-g";
       if (!is_among(option.substr(0, 2), " -D -U -I -W -w ") && option != "-cl-kernel-arg-info") kept.insert(option);
       if (option[0] != '-' || is_among(option, " -x -O0 -cl-opt-disable -cl-std=CLC++ "))
         doubt.raise(0, "it is built with " + option);
@@ -42,6 +50,12 @@ struct FusableProgram {
   }
 
   bool has_option(std::string_view option) const { return is_among(option, " " + options); }
+
+  /// What starts a function of the fused source. `static` came with OpenCL C 1.2.
+  const char* inline_words() const {
+    return has_option("-cl-std=CL1.1") ? "__attribute__((always_inline)) "
+                                       : "static inline __attribute__((always_inline)) ";
+  }
 
   /// Whether this is a function's prototype, which the fused source writes anew.
   bool is_prototype(TokenRange range) const {
@@ -114,6 +128,16 @@ class FusionCache {
     auto& known = read_[text.get()];
     if (known == nullptr) known = std::make_shared<FusableProgram>(text, target_);
     return known;
+  }
+
+  /// What a launch of one of the program's kernels touches. The program keeps the answers, since layers repeat.
+  static const Reading& read(const FusableProgram& program, const Function& kernel, const Grid& grid,
+                             const std::vector<std::optional<std::int64_t>>& integers) {
+    if (program.readings.size() > max_entries) program.readings.clear();
+    const auto [known, is_new] =
+        program.readings.try_emplace({&kernel, grid.global, grid.local, grid.offset, integers});
+    if (is_new) known->second = Reader::read(*program.unit, kernel, grid, integers);
+    return known->second;
   }
 
   struct Built {

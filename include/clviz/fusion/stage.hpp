@@ -12,6 +12,11 @@
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+/// Buffers over the application's memory may overlap, so they all count as one storage.
+inline const void* storage_of(const MemoryInfo& memory) {
+  return memory.root().host != nullptr ? nullptr : &memory.root();
+}
+
 struct Stage {
   enum class Passed { null, buffer, local, constant, updatable };
 
@@ -51,7 +56,7 @@ struct Stage {
       arguments.push_back(classify(at, is_updatable));
       integers.push_back(arguments.back().as == Passed::constant && !reading.doubt ? integer_value(at) : std::nullopt);
     }
-    if (!reading.doubt) reading = Reader::read(*program->unit, *kernel, grid, integers);
+    if (!reading.doubt) reading = FusionCache::read(*program, *kernel, grid, integers);
     if (reading.repeats_effect != 0)
       reading.doubt.raise(reading.repeats_effect, "it multiplies into an element whose index may have a side effect");
   }

@@ -1,6 +1,7 @@
 // Runs a buffer on copies of its memory, leaving the real thing alone.
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <memory>
 #include <utility>
@@ -52,13 +53,29 @@ class Trial {
     return all;
   }
 
-  void run(const Recording& commands) {
-    const std::shared_ptr<Recording> copy = error_ == CL_SUCCESS ? commands.clone(error_) : nullptr;
-    if (copy == nullptr) return;
-    Update update(*copy, "clviz::check_fusion");
+  /// The commands, on the copies. Null on failure.
+  std::shared_ptr<Recording> adopt(const Recording& commands) {
+    std::shared_ptr<Recording> copy = error_ == CL_SUCCESS ? commands.clone(error_) : nullptr;
+    if (copy == nullptr) return nullptr;
+    Update update(*copy, "clviz::fuse");
     update.rebind(pairs(), false);
-    if ((error_ = update.apply()) == CL_SUCCESS) error_ = copy->submit({queue_.get()});
+    error_ = update.apply();
+    return copy;
+  }
+
+  /// Runs what `adopt` gave, from the contents that the buffers have now. Returns the seconds it took.
+  double run(const std::shared_ptr<Recording>& adopted) {
+    for (const auto& [buffer, copy] : copies_) {
+      const MemoryInfo& memory = *the<MemoryTable>().info_of(buffer);
+      if (error_ == CL_SUCCESS && memory.parent == nullptr && (!has_run_ || (memory.flags & CL_MEM_READ_ONLY) == 0))
+        error_ = CopyBuffer{buffer, copy.get(), 0, 0, memory.size}.enqueue(Call{queue_.get()});
+    }
+    has_run_ = true;
     if (error_ == CL_SUCCESS) error_ = driver().clFinish(queue_.get());
+    const auto start = std::chrono::steady_clock::now();
+    if (error_ == CL_SUCCESS) error_ = adopted->submit({queue_.get()});
+    if (error_ == CL_SUCCESS) error_ = driver().clFinish(queue_.get());
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
   std::vector<unsigned char> contents(cl_mem buffer) {
@@ -89,12 +106,11 @@ class Trial {
         parent != nullptr
             ? driver().clCreateSubBuffer(copies_.at(parent).get(), 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &error_)
             : driver().clCreateBuffer(target.context, CL_MEM_READ_WRITE, memory.size, nullptr, &error_);
-    if (error_ != CL_SUCCESS) return;
-    copies_[buffer].reset(copy, clReleaseMemObject);
-    if (parent == nullptr) error_ = CopyBuffer{buffer, copy, 0, 0, memory.size}.enqueue(Call{queue_.get()});
+    if (error_ == CL_SUCCESS) copies_[buffer].reset(copy, clReleaseMemObject);
   }
 
   cl_int error_ = CL_SUCCESS;
+  bool has_run_ = false;
   std::shared_ptr<_cl_command_queue> queue_;
   std::map<cl_mem, std::shared_ptr<_cl_mem>> copies_;
 };

@@ -38,14 +38,13 @@ inline Choice choose_backend(Backend wanted, const Target& target, const NativeS
   }
   if (wanted == Backend::native) return {true, "The driver's command buffers were asked for."};
 
-  const std::string platform = text_info(driver().clGetPlatformInfo, support.platform, CL_PLATFORM_NAME);
   const bool is_cpu = (target.limit<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
-  if (is_cpu && platform == "Portable Computing Language") {
+  if (is_cpu && target.is_pocl()) {
     if (support.version < khr::version_with_properties)
       return {false, "This PoCL leaves a command buffer unusable once an event that it waits for has failed."};
     return {false, "PoCL's command buffers are no faster on a local CPU."};
   }
-  if (is_cpu && platform.rfind("Intel", 0) == 0)
+  if (is_cpu && target.platform().rfind("Intel", 0) == 0)
     return {false, "Intel's CPU runtime runs a command buffer even if an event that it waits for has failed."};
   return {false, "This driver's command buffers have not been tested against the emulation."};
 }

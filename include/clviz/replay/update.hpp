@@ -51,8 +51,9 @@ class Update {
     draft->kernel.has_local = draft->kernel.has_local || local != nullptr;
   }
 
-  /// Replaces each first object by the second, all at once, so that two can swap.
-  void rebind(const std::vector<std::pair<cl_mem, cl_mem>>& pairs, bool all_are_used = true) {
+  /// Replaces each first object by the second, all at once, so that two can swap. clviz itself passes only copies
+  /// that overlap as the originals do, which keeps what fusion proved.
+  void rebind(const std::vector<std::pair<cl_mem, cl_mem>>& pairs, bool is_by_user = true) {
     rebound_ = pairs;
     Rebinding rebinding{{}, pairs, std::vector<bool>(pairs.size())};
     for (const auto& [old, replacement] : pairs) {
@@ -71,13 +72,17 @@ class Update {
       for (cl_uint index = 0; index < step.kernel().arguments.size(); ++index) {
         const Arguments::Slot& slot = step.kernel().arguments[index];
         auto* object = slot.may_be_handle() ? from_word<_cl_mem>(slot.bits) : nullptr;
-        if (rebinding.object(object)) draft(command).kernel.arguments.set(index, sizeof(cl_mem), &object);
+        if (!rebinding.object(object)) continue;
+        if (is_by_user && !step.kernel().info->merged.empty())
+          return refuse(CL_INVALID_OPERATION,
+                        "a fused launch was captured into this buffer; rebind the fused buffer and capture again.");
+        draft(command).kernel.arguments.set(index, sizeof(cl_mem), &object);
       }
     }
     if (rebinding.meets_child)
       refuse(CL_INVALID_MEM_OBJECT,
              "a command uses a sub-buffer or image made from the old buffer; rebind that in the same call.");
-    if (all_are_used && std::find(rebinding.used.begin(), rebinding.used.end(), false) != rebinding.used.end()) {
+    if (is_by_user && std::find(rebinding.used.begin(), rebinding.used.end(), false) != rebinding.used.end()) {
       refuse(CL_INVALID_MEM_OBJECT, "no command uses the old object; pass the one that was recorded or last bound.");
     }
   }
