@@ -1,4 +1,4 @@
-foreach(example diamond overlap pipeline tower)
+foreach(example diamond overlap pipeline split_inference tower)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE clviz::clviz)
   target_compile_definitions(${example} PRIVATE ${clviz_target_120} CL_HPP_ENABLE_EXCEPTIONS)
@@ -8,6 +8,7 @@ endforeach()
 add_test(NAME example.diamond COMMAND diamond)
 add_test(NAME example.overlap COMMAND overlap)
 add_test(NAME example.pipeline COMMAND pipeline)
+add_test(NAME example.split_inference COMMAND split_inference --one-device)
 add_test(NAME example.tower COMMAND tower --blocks 2 --channels 32 --batch 1,3 --passes 2 --threads 2)
 add_test(NAME example.tower_captured
   COMMAND tower --blocks 2 --channels 32 --batch 1,3 --passes 3 --threads 3 --graph-capture --dot captured.dot)

@@ -1131,6 +1131,12 @@ inline cl_device_id device_of(cl_command_queue queue) {
   return info<cl_device_id>(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE);
 }
 
+/// Whether it is on another machine, through PoCL-Remote.
+inline bool is_remote(cl_device_id device) {
+  constexpr cl_uint server_port = 0x4504;
+  return info<cl_uint>(driver().clGetDeviceInfo, device, server_port) != 0;
+}
+
 /// Any one of the context's devices; they share a platform.
 inline cl_device_id device_of(cl_context context) {
   cl_device_id devices[256];
@@ -1377,6 +1383,7 @@ class UserName {
 struct QueueInfo {
   std::uint64_t serial = 0;  ///< From 1, never reused.
   bool in_order = true;
+  bool is_remote = false;
   const void* device = nullptr;
   UserName name;
 };
@@ -2959,7 +2966,7 @@ struct QueueState : Tracked {
   std::vector<std::unique_ptr<Log>> logs;
 
   std::shared_ptr<Capture> capture;
-  std::shared_ptr<void> fusion_cache;
+  std::shared_ptr<void> program_cache;
 
   std::shared_ptr<Capture> current_capture() {
     if (!capturing) return nullptr;
@@ -3114,11 +3121,11 @@ class QueueTable : public TableOf<QueueState> {
   void drop_owner(QueueState& state) {
     if (--state.owners != 0) return;
     if (const auto capture = state.current_capture()) capture->released(state);
-    std::shared_ptr<void> fusion_cache;
+    std::shared_ptr<void> program_cache;
     const std::lock_guard<std::mutex> lock(mutex);
     {
       const std::lock_guard<SpinLock> guard(state.lock);
-      fusion_cache.swap(state.fusion_cache);
+      program_cache.swap(state.program_cache);
       for (const auto& log : state.logs) log->rest();
     }
     const Retired oldest = std::exchange(retired_[retirements_++ % retired_.size()], {&state, state.serial});
@@ -3165,6 +3172,7 @@ class QueueTable : public TableOf<QueueState> {
     auto identity = std::make_shared<QueueInfo>();
     identity->serial = ++serials_;
     identity->device = device_of(queue);
+    identity->is_remote = is_remote(device_of(queue));
     const auto properties = info<cl_command_queue_properties>(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES);
     identity->in_order = (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0;
     return identity;
@@ -3438,7 +3446,8 @@ inline constexpr char stale_event[] =
 struct SpecialEvent : Tracked {
   /// The application's references if all are intercepted. Otherwise clviz holds one, and this never reaches zero.
   std::atomic<std::int64_t> owners{0};
-  std::vector<cl_event> starts;  ///< The retained events of a profiled replay's first commands.
+  std::vector<cl_event> starts;          ///< The retained events of a profiled replay's first commands.
+  cl_device_id remote_device = nullptr;  ///< Of a replay on one.
   std::weak_ptr<Capture> capture;
   Vertex vertex = no_index;  ///< In the capture.
 
@@ -3454,8 +3463,11 @@ class SpecialEvents : public TableOf<SpecialEvent> {
   static constexpr Singleton singleton = Singleton::special_events;
 
   /// Takes over the references in `starts`.
-  void add_replay(cl_event event, std::vector<cl_event> starts) {
-    add(event, [&](SpecialEvent& special) { special.starts = std::move(starts); });
+  void add_replay(cl_event event, std::vector<cl_event> starts, cl_device_id remote_device) {
+    add(event, [&](SpecialEvent& special) {
+      special.starts = std::move(starts);
+      special.remote_device = remote_device;
+    });
   }
 
   void add_captured(cl_event event, const std::weak_ptr<Capture>& capture, Vertex vertex,
@@ -3511,6 +3523,7 @@ class SpecialEvents : public TableOf<SpecialEvent> {
   CLVIZ_NOINLINE void remove(SpecialEvent& special) {
     for (cl_event start : std::exchange(special.starts, {})) driver().clReleaseEvent(start);
     if (special.is_captured()) --the<QueueTable>().diversions;
+    special.remote_device = nullptr;
     special.capture.reset();
     special.outcome.reset();
     special.vertex = no_index;
@@ -3521,6 +3534,18 @@ class SpecialEvents : public TableOf<SpecialEvent> {
   std::vector<cl_event> held_;
   std::size_t sweep_at_ = 8;
 };
+
+/// When its server dies, PoCL-Remote calls the interrupted replay complete, and a wait for it a success.
+inline cl_int true_status(cl_int status, cl_device_id remote_device) {
+  const bool is_lost = status == CL_COMPLETE && remote_device != nullptr &&
+                       info<cl_bool>(driver().clGetDeviceInfo, remote_device, CL_DEVICE_AVAILABLE) == CL_FALSE;
+  return is_lost ? CL_DEVICE_NOT_AVAILABLE : status;
+}
+
+inline cl_device_id remote_device_of(cl_event event) {
+  const SpecialEvent* special = the<SpecialEvents>().find(event);
+  return special != nullptr ? special->remote_device : nullptr;
+}
 
 inline cl_int retain_event(cl_event event) {
   if (SpecialEvent* special = the<SpecialEvents>().find(event)) ++special->owners;
@@ -3655,11 +3680,15 @@ inline cl_int finish(cl_command_queue queue, Site site = {}) {
   if (const auto capture = state != nullptr ? state->current_capture() : nullptr) {
     if (const cl_int refusal = capture->before_wait(Op::finish, site)) return refusal;
   }
-  if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
+  const auto wait = [queue, is_remote_queue = state != nullptr && state->info->is_remote] {
+    return from_driver(true_status(driver().clFinish(queue), is_remote_queue ? device_of(queue) : nullptr),
+                       name_of(Op::finish));
+  };
+  if (state == nullptr || !state->watched) return wait();
   const std::uint64_t serial = state->serial;
   const Stamp horizon = state->committed;
   const std::int64_t start = state->timed ? host_now() : 0;
-  const cl_int error = from_driver(driver().clFinish(queue), name_of(Op::finish));
+  const cl_int error = wait();
   if (recording_compiled && error == CL_SUCCESS) {
     keep_books([&] {
       const Stamp stamp = stamp_now();
@@ -3675,7 +3704,11 @@ inline cl_int wait_for_events(cl_uint count, const cl_event* events, Site site =
   if (const cl_int refusal = real.resolve_for_wait(Op::wait_for_events, site)) return refusal;
   events = real.data();
   const AwaitedEvents awaited({events, count});
-  const cl_int error = from_driver(driver().clWaitForEvents(count, events), name_of(Op::wait_for_events));
+  cl_device_id remote_device = nullptr;
+  for (cl_uint at = 0; events != nullptr && at < count && remote_device == nullptr; ++at)
+    remote_device = remote_device_of(events[at]);
+  const cl_int error =
+      from_driver(true_status(driver().clWaitForEvents(count, events), remote_device), name_of(Op::wait_for_events));
   if (error == CL_SUCCESS) awaited.log(Op::wait_for_events, site);
   return error;
 }
@@ -3695,6 +3728,8 @@ inline cl_int query_event(cl_event event, cl_event_info name, size_t size, void*
   if (error == CL_SUCCESS && name == CL_EVENT_COMMAND_EXECUTION_STATUS && value != nullptr) {
     cl_int status = 0;
     std::memcpy(&status, value, sizeof status);
+    status = true_status(status, remote_device_of(event));
+    std::memcpy(value, &status, sizeof status);
     if (status == CL_COMPLETE) AwaitedEvents({&event, 1}).log(Op::poll, site);
   }
   return error;
@@ -3710,9 +3745,11 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
     Site site;
     FoundEvent event;
     SpecialEvent* special;  ///< Held, so that it is still special in the callback.
+    cl_device_id remote_device;
 
     static void CL_CALLBACK run(cl_event done, cl_int outcome, void* self) {
       const std::unique_ptr<Relay> relay(static_cast<Relay*>(self));
+      outcome = true_status(outcome, relay->remote_device);
       // Which thread a driver lends is an accident, so a callback inherits neither its waits nor its scopes.
       ThreadState& thread = this_thread();
       const auto id = std::exchange(thread.id, thread.id | in_callback);
@@ -3732,7 +3769,9 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
     keep_books([&] {
       const FoundEvent found = the<QueueTable>().host.watched ? find_event(event) : FoundEvent();
       SpecialEvent* special = interception() == Interception::process ? the<SpecialEvents>().find(event) : nullptr;
-      if (found.queue != nullptr || special != nullptr) relay = new Relay{callback, data, site, found, special};
+      cl_device_id remote_device = remote_device_of(event);
+      if (found.queue != nullptr || special != nullptr || remote_device != nullptr)
+        relay = new Relay{callback, data, site, found, special, remote_device};
       if (special != nullptr) ++special->owners;
     });
   }
@@ -4737,6 +4776,7 @@ struct Edge {
 struct RecordedQueue {
   std::string name;
   bool in_order;
+  bool is_remote;
 };
 
 /// A read-only array that keeps its snapshot alive.
@@ -5743,15 +5783,17 @@ class Nesting {
   unsigned& depth_;
 };
 
-/// The value of an `#if` line whose macros have been expanded.
+/// The value of a constant expression whose macros have been expanded, such as an `#if` line.
 class Condition {
  public:
   Condition(const Tokens& tokens, unsigned line, Doubt& doubt) : tokens_(tokens), line_(line), doubt_(doubt) {}
 
-  bool holds() {
+  bool holds() { return number() != 0; }
+
+  std::int64_t number() {
     const Value value = choice();
     if (at_ != tokens_.size() || !value.number) doubt_.raise(line_, "a condition cannot be worked out");
-    return value.number.value_or(0) != 0;
+    return value.number.value_or(0);
   }
 
  private:
@@ -9175,8 +9217,10 @@ CLVIZ_END_NAMESPACE
 // mode.
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -9531,6 +9575,7 @@ CLVIZ_END_NAMESPACE
 // Replay by the driver's own cl_khr_command_buffer. The entry points never changed their names, so the version that
 // the device reports decides their signatures, whatever the headers say.
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -10215,7 +10260,8 @@ struct Target {
 
 class Checks {
  public:
-  explicit Checks(Target target) : target_(target) {}
+  /// `required` stands in for a kernel's `reqd_work_group_size` where the driver does not report it.
+  explicit Checks(Target target, std::array<size_t, 3> required = {}) : target_(target), required_(required) {}
 
   Fault operator()(const NDRange& launch) const {
     if (launch.dimensions == 0 || launch.dimensions > 3) return {CL_INVALID_WORK_DIMENSION, "use 1 to 3 dimensions."};
@@ -10244,7 +10290,7 @@ class Checks {
 
   /// All zero unless the kernel has `reqd_work_group_size`.
   std::array<size_t, 3> required_group(cl_kernel kernel) const {
-    return group_info<std::array<size_t, 3>>(kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
+    return required_[0] != 0 ? required_ : group_info<std::array<size_t, 3>>(kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
   }
 
   Fault operator()(const ReadBuffer& c) const {
@@ -10492,6 +10538,7 @@ class Checks {
   }
 
   Target target_;
+  std::array<size_t, 3> required_;
 };
 
 }  // namespace detail
@@ -10984,8 +11031,9 @@ class NativeBuffer {
   explicit operator bool() const { return handle_ != nullptr; }
   void reset() { handle_.reset(); }
 
-  /// Records and finalizes `plan`. On failure there is no buffer.
-  cl_int build(const NativeSupport& support, cl_command_queue queue, const Steps& steps, const Plan& plan) {
+  /// Records and finalizes `plan`, asking for the command of each step. On failure there is no buffer.
+  cl_int build(const NativeSupport& support, cl_command_queue queue, const Plan& plan,
+               const std::function<cl_int(Index, Storable&)>& command_of) {
     handle_.reset();
     // Older revisions refuse a buffer that is still pending, and some drivers think it is for a moment too long.
     const cl_ulong simultaneous[] = {khr::buffer_flags, khr::simultaneous_use, 0};
@@ -11002,7 +11050,8 @@ class NativeBuffer {
       const Plan::Item& item = plan.items[at];
       waits.clear();
       for (Index wait = 0; wait < item.wait_count; ++wait) waits.push_back(points[plan.waits[item.first_wait + wait]]);
-      const Storable command = item.step != no_index ? steps[item.step]->command() : Barrier{};
+      Storable command = Barrier{};
+      if (item.step != no_index && (error = command_of(item.step, command)) != CL_SUCCESS) return error;
       const NativeCall call{support, made, op_of(command), waits, &points[at]};
       error = std::visit([&](const auto& one) { return record(one, call); }, command);
       if (error != CL_SUCCESS) return fail_in_driver(error, name_of(call.op));
@@ -11073,9 +11122,15 @@ inline Choice choose_backend(Backend wanted, const Target& target, const NativeS
   if (support.version < khr::version_without_pending && (support.capabilities & khr::can_run_simultaneously) == 0) {
     return {false, "The driver cannot enqueue a command buffer while an earlier replay is pending."};
   }
+  const bool is_cpu = (target.limit<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+  if (is_remote(target.device)) {
+    // With other drivers behind it, the server refuses buffers, hangs, or picks other work-group sizes.
+    if (is_cpu && text_info(driver().clGetDeviceInfo, target.device, CL_DRIVER_VERSION).rfind("7.1", 0) == 0)
+      return {true, "The device is remote, so its server keeps the commands."};
+    return {false, "A remote server's command buffers are known to work only with PoCL 7.1's CPU driver."};
+  }
   if (wanted == Backend::native) return {true, "The driver's command buffers were asked for."};
 
-  const bool is_cpu = (target.limit<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
   if (is_cpu && target.is_pocl()) {
     if (support.version < khr::version_with_properties)
       return {false, "This PoCL leaves a command buffer unusable once an event that it waits for has failed."};
@@ -11088,6 +11143,569 @@ inline Choice choose_backend(Backend wanted, const Target& target, const NativeS
 
 }  // namespace detail
 
+CLVIZ_END_NAMESPACE
+// Replay on a device of PoCL-Remote, where each command, and making or releasing each kernel, costs a round trip.
+//
+// Runs of commands become command buffers on the server. What those would get wrong is enqueued between them.
+// All launches of one kernel share an object, which is given its arguments just before each use.
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+// Makes a kernel keep its work-group size in a command buffer of PoCL-Remote 7.1, whose server drops the local size.
+//
+// `reqd_work_group_size` does not help: without a local size the server refuses such a kernel. But the server takes the
+// largest group that divides the range. So a private variant of the kernel runs on a range that is one group wide and
+// high, and whose depth is a prime above the device's limit. Each layer stands for one of the launch's groups, and
+// the spare ones return at once. The real group counts travel in the global offset, so one build serves every launch.
+
+#include <fmt/format.h>
+
+#include <array>
+#include <optional>
+#include <string>
+
+// Programs as the reader sees them on one device, and those that clviz builds from them.
+
+#include <fmt/format.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// The built-in functions that tell a work-item where it is.
+inline constexpr const char* work_item_functions =
+    " get_work_dim get_global_id get_global_size get_global_offset get_local_id get_local_size "
+    "get_enqueued_local_size get_group_id get_num_groups get_global_linear_id get_local_linear_id ";
+
+struct DeviceProgram {
+  std::shared_ptr<const ProgramText> text;
+  std::unique_ptr<Unit> unit;
+  Doubt doubt;
+  std::string options;  ///< Those that are not about the preprocessor or warnings, sorted.
+  /// What the compiler was taken to define.
+  std::map<std::string, std::string> assumed;
+  std::set<std::string_view> names;  ///< All that it declares at the top level.
+
+  mutable std::map<std::tuple<const Function*, Bounds, Bounds, Bounds, std::vector<std::optional<std::int64_t>>>,
+                   Reading>
+      readings;
+
+  DeviceProgram(std::shared_ptr<const ProgramText> source, const Target& target) : text(std::move(source)) {
+    std::set<std::string> kept;
+    for (std::string option : split_options(text->options)) {
+      // PoCL reports these two as it passes them to its compiler, and refuses them in that form.
+      if (option == "-fdenormal-fp-math=positive-zero") option = "-cl-denorms-are-zero";
+      if (is_among(option.substr(0, 6), " -debug -dwarf ")) option = "-g";
+      if (!is_among(option.substr(0, 2), " -D -U -I -W -w ") && option != "-cl-kernel-arg-info") kept.insert(option);
+      if (option[0] != '-' || is_among(option, " -x -O0 -cl-opt-disable -cl-std=CLC++ "))
+        doubt.raise(0, "it is built with " + option);
+    }
+    for (const std::string& option : kept) (options += option) += ' ';
+    unit = std::make_unique<Unit>(text->source, text->options, [&](std::string_view name) {
+      return assumed[std::string(name)] = likely_value(std::string(name), target);
+    });
+    for (const Doubt& other : {unit->text.doubt, unit->text.guess}) {
+      if (other) doubt.raise(other.line, other.reason);
+    }
+    for (const Function& function : unit->functions) names.insert(function.name);
+    for (const TokenRange& range : unit->others) declare(range);
+  }
+
+  bool has_option(std::string_view option) const { return is_among(option, " " + options); }
+
+  /// Directives that fail a build unless the compiler defines what the reader took it to.
+  std::string assumptions() const {
+    std::string out;
+    for (const auto& [macro, value] : assumed) {
+      out +=
+          fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
+                      value.empty() ? fmt::format("defined({})", macro) : fmt::format("{} != {}", macro, value), macro);
+    }
+    return out;
+  }
+
+  /// What starts a function of a generated source. `static` came with OpenCL C 1.2.
+  const char* inline_words() const {
+    return has_option("-cl-std=CL1.1") ? "__attribute__((always_inline)) "
+                                       : "static inline __attribute__((always_inline)) ";
+  }
+
+  /// Whether this is a function's prototype, which the fused source writes anew.
+  bool is_prototype(TokenRange range) const {
+    for (std::size_t at = range.first; at < range.last && !(*unit)[at].is("="); at = unit->after(at)) {
+      if ((*unit)[at].is("(") && at > range.first && !(*unit)[at - 1].is("__attribute__")) return true;
+    }
+    return false;
+  }
+
+ private:
+  std::string likely_value(const std::string& name, const Target& target) const {
+    const std::size_t standard = options.find("-cl-std=CL");
+    const auto version_at = [](const std::string& digits, std::size_t at) {
+      return std::string{digits[at], digits[at + 2], '0'};
+    };
+    if (name == "__OPENCL_VERSION__") return std::to_string(target.version());
+    if (name == "__OPENCL_C_VERSION__")
+      return standard != std::string::npos && standard + 13 <= options.size() ? version_at(options, standard + 10)
+                                                                              : "120";
+    if (name.size() == 14 && name.compare(0, 11, "CL_VERSION_") == 0) return version_at(name, 11);
+    if (name == "__ENDIAN_LITTLE__") return target.limit<cl_bool>(CL_DEVICE_ENDIAN_LITTLE) != CL_FALSE ? "1" : "";
+    if (name == "__IMAGE_SUPPORT__") return target.limit<cl_bool>(CL_DEVICE_IMAGE_SUPPORT) != CL_FALSE ? "1" : "";
+    if (name == "__FAST_RELAXED_MATH__") return has_option("-cl-fast-relaxed-math") ? "1" : "";
+    const bool is_extension =
+        name.compare(0, 3, "cl_") == 0 &&
+        is_among(name, " " + text_info(driver().clGetDeviceInfo, target.device, CL_DEVICE_EXTENSIONS) + " ");
+    return is_extension ? "1" : "";
+  }
+
+  void declare(TokenRange range) {
+    const Unit& tokens = *unit;
+    const Token& first = tokens[range.first];
+    if (first.kind == Token::Kind::pragma) {
+      const bool is_known = first.text.substr(0, 16) == "OPENCL EXTENSION" ||
+                            first.text.substr(0, 18) == "OPENCL FP_CONTRACT" || first.text == "once";
+      if (!is_known) doubt.raise(first.line, "it has a pragma that is not understood");
+      return;
+    }
+    if (first.is("_Pragma")) doubt.raise(first.line, "it has a pragma that is not understood");
+    if (is_prototype(range)) return;
+    for (std::size_t at = range.first; at < range.last; ++at) {
+      if (!is_among(tokens[at].text, " struct union enum ")) continue;
+      const std::size_t tag = tokens[at + 1].is("__attribute__") ? tokens.after(at + 2) : at + 1;
+      if (tokens[tag].is_name()) names.insert(tokens[tag].text);
+      const std::size_t open = tag + (tokens[tag].is_name() ? 1 : 0);
+      if (!tokens[at].is("enum") || !tokens[open].is("{")) continue;
+      for (const TokenRange& part : tokens.split_at_commas({open + 1, tokens.after(open) - 1})) {
+        if (!part.empty()) names.insert(tokens[part.first].text);
+      }
+    }
+    Type type;
+    for (const TokenRange& part : tokens.split_at_commas({tokens.read_specifiers(range.first, type), range.last - 1})) {
+      const Token& name = tokens[tokens.read_pointers(part.first, type)];
+      if (name.is_name()) names.insert(name.text);
+      const bool is_variable = !first.is("typedef") && type.space != Type::Space::constant && type.base != "sampler_t";
+      if (is_variable) doubt.raise(name.line, "its program has a global variable");
+    }
+  }
+};
+
+/// Keeps what the same commands would work out and build again.
+class ProgramCache {
+ public:
+  std::recursive_mutex mutex;
+
+  explicit ProgramCache(const Target& target) : target_(target) {}
+
+  /// It lives as long as the queue. A queue whose release clviz would not see gets a new one each time.
+  static std::shared_ptr<ProgramCache> of(cl_command_queue queue, const Target& target) {
+    auto made = std::make_shared<ProgramCache>(target);
+    QueueState* state = the<QueueTable>().find(queue);
+    if (state == nullptr) return made;
+    const std::lock_guard<SpinLock> guard(state->lock);
+    if (state->owners <= 0) return made;
+    if (state->program_cache == nullptr) state->program_cache = made;
+    return std::static_pointer_cast<ProgramCache>(state->program_cache);
+  }
+
+  std::shared_ptr<const DeviceProgram> read(const std::shared_ptr<const ProgramText>& text) {
+    if (read_.size() > max_entries) read_.clear();
+    auto& known = read_[text.get()];
+    if (known == nullptr) known = std::make_shared<DeviceProgram>(text, target_);
+    return known;
+  }
+
+  /// What a launch of one of the program's kernels touches. The program keeps the answers, since layers repeat.
+  static const Reading& read(const DeviceProgram& program, const Function& kernel, const std::optional<Grid>& grid,
+                             const std::vector<std::optional<std::int64_t>>& integers) {
+    if (program.readings.size() > max_entries) program.readings.clear();
+    const Grid key = grid.value_or(Grid{all_zero});
+    const auto [known, is_new] = program.readings.try_emplace({&kernel, key.global, key.local, key.offset, integers});
+    if (is_new) known->second = Reader::read(*program.unit, kernel, grid, integers);
+    return known->second;
+  }
+
+  struct Built {
+    std::shared_ptr<_cl_program> program;
+    std::string failure;  ///< The first error of the log.
+    std::string log = {};
+  };
+
+  Built build(const std::string& source, const std::string& options) {
+    if (built_.size() > max_entries) built_.clear();
+    Built& known = built_[options + '\n' + source];
+    if (known.program != nullptr || !known.failure.empty()) return known;
+    const char* text = source.c_str();
+    cl_int error = CL_SUCCESS;
+    cl_program made = clCreateProgramWithSource(target_.context, 1, &text, nullptr, &error);
+    if (error != CL_SUCCESS) return {nullptr, "error " + std::to_string(error)};
+    const std::shared_ptr<_cl_program> program(made, clReleaseProgram);
+    the<ProgramTable>().forget(made);
+    error = driver().clBuildProgram(made, 1, &target_.device, (options + "-w").c_str(), nullptr, nullptr);
+    if (error == CL_SUCCESS) return known = {program, {}};
+    const std::string log = build_text(made, target_.device, CL_PROGRAM_BUILD_LOG);
+    const std::size_t start = std::min(log.find("error"), log.size());
+    return known = {nullptr,
+                    "error " + std::to_string(error) + ", " +
+                        log.substr(start, std::min<std::size_t>(log.find('\n', start) - start, 200)),
+                    log};
+  }
+
+ private:
+  static constexpr std::size_t max_entries = 256;
+
+  Target target_;
+  std::map<const ProgramText*, std::shared_ptr<const DeviceProgram>> read_;
+  std::map<std::string, Built> built_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class FixedGroups {
+ public:
+  std::array<size_t, 3> offset{}, global{}, local{};
+  size_t depth = 1;  ///< Of the launch's own groups, which the source depends on.
+
+  /// For a launch with a local size. None if its ranges cannot be carried.
+  static std::optional<FixedGroups> of(const NDRange& launch, const Target& target) {
+    FixedGroups made;
+    std::array<size_t, 3> sizes{1, 1, 1};
+    size_t count = 1;
+    for (cl_uint axis = 0; axis < 3; ++axis) {
+      const bool is_used = axis < launch.dimensions;
+      sizes[axis] = is_used ? launch.local[axis] : 1;
+      const size_t groups = is_used ? launch.global[axis] / sizes[axis] : 1;
+      made.offset[axis] = axis == 2 ? 4 * groups + launch.dimensions : groups;
+      // PoCL's compiler takes an offset to be this small.
+      if (groups > 65000 || made.offset[axis] > 65000 || (count *= groups) > 1U << 24U) return std::nullopt;
+      if (is_used && (launch.global[axis] % sizes[axis] != 0 || (launch.offset != nullptr && launch.offset[axis] != 0)))
+        return std::nullopt;
+    }
+    const auto limits = array_info<size_t>(driver().clGetDeviceInfo, target.device, CL_DEVICE_MAX_WORK_ITEM_SIZES);
+    if (limits.size() < 3 || sizes[1] * sizes[2] > limits[1]) return std::nullopt;
+    // With fewer layers than compute units, the server would split the groups.
+    const size_t least = std::max<size_t>({count, limits[2] + 1, target.limit<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)});
+    made.local = {sizes[0], sizes[1] * sizes[2], 1};
+    made.global = {made.local[0], made.local[1], prime_from(least)};
+    made.depth = sizes[2];
+    return made;
+  }
+
+  /// The variants of all the program's kernels, under their own names.
+  static std::string source(const DeviceProgram& program, size_t depth) {
+    const Unit& unit = *program.unit;
+    std::set<std::size_t> kernel_starts;
+    for (const Function& function : unit.functions) {
+      if (function.is_kernel) kernel_starts.insert(function.body.first);
+    }
+    std::string out = fmt::format("{}#define CLVIZ_INLINE {}\n#define CLVIZ_DEPTH {}\n{}", program.assumptions(),
+                                  program.inline_words(), depth, work_item_source);
+    for (std::size_t at = 0; at < unit.text.tokens.size(); ++at) {
+      const Token& token = unit[at];
+      if (token.kind == Token::Kind::pragma) {
+        out += fmt::format("\n#pragma {}\n", token.text);
+      } else if (token.is("reqd_work_group_size")) {
+        at = unit.after(at + 1) - 1;
+      } else {
+        if (token.is_name() && is_among(token.text, work_item_functions)) out += "clviz_";
+        (out += token.text) += kernel_starts.count(at) != 0 ? " if (clviz_is_spare()) return;\n"
+                               : token.is(";")              ? "\n"
+                                                            : " ";
+      }
+    }
+    return out;
+  }
+
+ private:
+  static size_t prime_from(size_t number) {
+    for (size_t divisor = 2; divisor * divisor <= number; ++divisor) {
+      if (number % divisor == 0) ++number, divisor = 1;
+    }
+    return number;
+  }
+
+  /// PoCL 7.1 fails to link a built-in whose dimension is not a constant, so each is asked for all three.
+  static constexpr const char* work_item_source = R"(
+CLVIZ_INLINE uint3 clviz_groups(void) { return (uint3)(get_global_offset(0), get_global_offset(1), get_global_offset(2) / 4); }
+CLVIZ_INLINE uint3 clviz_size(void) { return (uint3)(get_local_size(0), get_local_size(1) / CLVIZ_DEPTH, CLVIZ_DEPTH); }
+CLVIZ_INLINE size_t clviz_axis(uint3 values, uint d, uint beyond) {
+  return d == 0 ? values.x : d == 1 ? values.y : d == 2 ? values.z : beyond;
+}
+CLVIZ_INLINE uint clviz_get_work_dim(void) { return get_global_offset(2) % 4; }
+CLVIZ_INLINE size_t clviz_get_global_offset(uint d) { return 0; }
+CLVIZ_INLINE size_t clviz_get_num_groups(uint d) { return clviz_axis(clviz_groups(), d, 1); }
+CLVIZ_INLINE size_t clviz_get_local_size(uint d) { return clviz_axis(clviz_size(), d, 1); }
+CLVIZ_INLINE size_t clviz_get_local_id(uint d) {
+  const size_t x = get_local_id(0), row = get_local_id(1), height = clviz_size().y;
+  return d == 0 ? x : d == 1 ? (CLVIZ_DEPTH == 1 ? row : row % height) : d == 2 && CLVIZ_DEPTH != 1 ? row / height : 0;
+}
+CLVIZ_INLINE size_t clviz_get_group_id(uint d) {
+  const uint layer = get_group_id(2), width = clviz_groups().x, height = clviz_groups().y;
+  return d == 0 ? layer % width : d == 1 ? layer / width % height : d == 2 ? layer / width / height : 0;
+}
+CLVIZ_INLINE size_t clviz_get_global_size(uint d) { return clviz_get_num_groups(d) * clviz_get_local_size(d); }
+CLVIZ_INLINE size_t clviz_at(uint d) { return clviz_get_group_id(d) * clviz_get_local_size(d) + clviz_get_local_id(d); }
+#define clviz_get_global_id clviz_at
+CLVIZ_INLINE size_t clviz_get_global_linear_id(void) {
+  return (clviz_at(2) * clviz_get_global_size(1) + clviz_at(1)) * clviz_get_global_size(0) + clviz_at(0);
+}
+CLVIZ_INLINE bool clviz_is_spare(void) {
+  return get_group_id(2) >= clviz_groups().x * clviz_groups().y * clviz_groups().z;
+}
+#define clviz_get_enqueued_local_size clviz_get_local_size
+#define clviz_get_local_linear_id get_local_linear_id
+)";
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+class RemoteReplay {
+ public:
+  RemoteReplay(const Target& target, const NativeSupport& support, std::shared_ptr<ProgramCache> programs)
+      : target_(target), support_(support), programs_(std::move(programs)) {}
+
+  /// Call it when a step has been replaced.
+  void reset() { segments_.clear(); }
+
+  /// The kernel's `reqd_work_group_size`, which the server does not report. All zero if it has none, or no source.
+  std::array<size_t, 3> required_group(const KernelInfo& kernel) const {
+    std::array<size_t, 3> sizes{};
+    look_at(kernel, [&](const DeviceProgram& program, const Function& function) {
+      const Unit& unit = *program.unit;
+      std::size_t at = function.whole.first;
+      while (at < function.body.first && !unit[at].is("reqd_work_group_size")) ++at;
+      if (at == function.body.first) return;
+      const std::vector<TokenRange> parts = unit.split_at_commas({at + 2, unit.after(at + 1) - 1});
+      Doubt doubt;
+      for (std::size_t axis = 0; axis < 3 && parts.size() == 3; ++axis) {
+        const Tokens expression(&unit[parts[axis].first], &unit[parts[axis].last]);
+        sizes[axis] = static_cast<size_t>(Condition(expression, 0, doubt).number());
+      }
+      if (doubt) sizes = {};
+    });
+    return sizes;
+  }
+
+  /// The server takes only queues with the properties of the first, so each kind has its own segments.
+  cl_int prepare(const Steps& steps, cl_command_queue queue, cl_command_queue_properties flags, bool uses_server) {
+    if (segments_.count(flags) != 0) return CL_SUCCESS;
+    std::vector<Segment> made;
+    for (Index index = 0; index < steps.size(); ++index) {
+      if (steps[index]->only_orders()) continue;
+      const bool is_native = uses_server && way_for(*steps[index]) != Way::direct;
+      if (!is_native || made.empty() || !made.back().is_native) made.push_back({is_native});
+      made.back().items.push_back({index});
+    }
+    for (Segment& segment : made) segment.is_native = segment.is_native && segment.items.size() > 1;
+    if (const cl_int error = introduce_kernels(steps, queue, made)) return error;
+    for (Segment& segment : made) {
+      if (!segment.is_native) continue;
+      Plan plan{segment.items, {}, {}};
+      for (Index at = 1; (flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0 && at < plan.items.size(); ++at) {
+        plan.items[at] = {plan.items[at].step, at - 1, 1};
+        plan.waits.push_back(at - 1);
+      }
+      const cl_int error = segment.buffer.build(support_, queue, plan, [&](Index step, Storable& command) {
+        return command_of(*steps[step], way_for(*steps[step]), command);
+      });
+      if (error != CL_SUCCESS) return error;
+    }
+    segments_[flags] = std::move(made);
+    return CL_SUCCESS;
+  }
+
+  /// After `prepare`, for a buffer with some work. Leaves the event of the first segment in `starts`, as the emulation
+  /// does.
+  cl_int replay(const Steps& steps, const Call& call, cl_command_queue_properties flags,
+                std::vector<cl_event>* starts) {
+    // A copy, because a callback inside an enqueue may update the buffer.
+    const std::vector<Segment> segments = segments_.at(flags);
+    const bool chains = (flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0;
+    if (starts != nullptr) starts->reserve(1);
+    cl_event previous = nullptr;
+    cl_int error = CL_SUCCESS;
+    for (std::size_t at = 0; at < segments.size() && error == CL_SUCCESS; ++at) {
+      const bool is_last = at + 1 == segments.size(), is_start = at == 0 && !is_last && starts != nullptr;
+      cl_event made = nullptr;
+      Call one{call.queue, call.wait_count, call.wait_list,
+               is_last              ? call.event
+               : chains || is_start ? &made
+                                    : nullptr};
+      if (at != 0) one = {call.queue, chains ? 1U : 0U, chains ? &previous : nullptr, one.event};
+      error =
+          segments[at].is_native ? segments[at].buffer.replay(one) : enqueue(*steps[segments[at].items[0].step], one);
+      if (is_start && made != nullptr) driver().clRetainEvent(starts->emplace_back(made));
+      if (previous != nullptr) driver().clReleaseEvent(previous);
+      previous = made;
+    }
+    return error;
+  }
+
+ private:
+  enum class Way { direct, native, fixed_groups };
+
+  struct Segment {
+    bool is_native;
+    std::vector<Plan::Item> items = {};
+    NativeBuffer buffer = {};
+  };
+
+  /// What a kernel object is used for. The driver's own threads read the arguments of one that is launched, so no
+  /// object has two roles.
+  using Role = std::pair<Way, size_t>;
+
+  Way way_for(const Step& step) {
+    const Op op = op_of(step.command());
+    if (!support_.has(op) || op == Op::svm_copy || op == Op::svm_fill) return Way::direct;
+    // The server knows no pattern of 128 bytes.
+    if (const auto* fill = std::get_if<FillBuffer>(&step.command()))
+      return fill->pattern_size <= 64 ? Way::native : Way::direct;
+    const NDRange* launch = step.launch();
+    if (launch == nullptr) return Way::native;
+    const FrozenKernel& kernel = step.kernel();
+    for (std::size_t index = 0; index < kernel.arguments.size(); ++index) {
+      const Arguments::Slot& slot = kernel.arguments[index];
+      const MemoryEntry* entry = slot.may_be_handle() ? the<MemoryTable>().find(from_word<void>(slot.bits)) : nullptr;
+      // Releasing a command buffer corrupts its samplers.
+      if (slot.is_pointer() || (entry != nullptr && entry->info->type == MemoryInfo::sampler)) return Way::direct;
+    }
+    if (!kernel.arguments.exec_infos.empty() || std::count(launch->global, launch->global + launch->dimensions, 0) != 0)
+      return Way::direct;
+    const std::optional<bool> uses_groups = sees_groups(*kernel.info);
+    // The client picks the size for a direct launch, and the server may pick another.
+    if (launch->local == nullptr) return uses_groups.value_or(false) ? Way::direct : Way::native;
+    if (!uses_groups.value_or(true) && required_group(*kernel.info)[0] == 0) return Way::native;
+    const std::optional<FixedGroups> fixed = FixedGroups::of(*launch, target_);
+    return fixed && variant(*kernel.info, fixed->depth) != nullptr ? Way::fixed_groups : Way::direct;
+  }
+
+  /// Calls `look` if the kernel is in a source that can be read.
+  template <class Look>
+  void look_at(const KernelInfo& kernel, Look look) const {
+    if (kernel.program == nullptr) return;
+    const std::lock_guard<std::recursive_mutex> lock(programs_->mutex);
+    const auto program = programs_->read(kernel.program);
+    const Function* function = program->doubt ? nullptr : program->unit->function(kernel.name);
+    if (function != nullptr) look(*program, *function);
+  }
+
+  /// Unknown without a source that the reader can follow.
+  std::optional<bool> sees_groups(const KernelInfo& kernel) const {
+    std::optional<bool> sees;
+    look_at(kernel, [&](const DeviceProgram& program, const Function& function) {
+      const Reading& reading = ProgramCache::read(program, function, std::nullopt, {});
+      if (!reading.doubt) sees = reading.uses_groups;
+    });
+    return sees;
+  }
+
+  /// Null if there can be none.
+  cl_program variant(const KernelInfo& kernel, size_t depth) {
+    if (kernel.program == nullptr) return nullptr;
+    const auto [known, is_new] = variants_.try_emplace({kernel.program, depth});
+    if (!is_new) return known->second.get();
+    const std::lock_guard<std::recursive_mutex> lock(programs_->mutex);
+    const auto program = programs_->read(kernel.program);
+    if (!program->doubt)
+      known->second = programs_->build(FixedGroups::source(*program, depth), program->options).program;
+    return known->second.get();
+  }
+
+  /// The step's command, on a kernel object that has its arguments. It is valid until the next call.
+  cl_int command_of(const Step& step, Way way, Storable& command) {
+    auto* launch = std::get_if<NDRange>(&(command = step.command()));
+    if (launch == nullptr) return CL_SUCCESS;
+    if (way == Way::fixed_groups) {
+      fixed_ = FixedGroups::of(*launch, target_).value_or(FixedGroups());
+      *launch = {nullptr, 3, fixed_.offset.data(), fixed_.global.data(), fixed_.local.data()};
+    }
+    FrozenKernel kernel = step.kernel();
+    std::map<Role, std::shared_ptr<_cl_kernel>>& roles = objects_[kernel.own];
+    const bool is_taken =
+        std::any_of(roles.begin(), roles.end(), [&](const auto& role) { return role.second == kernel.own; });
+    std::shared_ptr<_cl_kernel>& object = roles[{way, way == Way::fixed_groups ? fixed_.depth : 0}];
+    if (object == nullptr && way != Way::fixed_groups && !is_taken) object = kernel.own;
+    if (object == nullptr) {
+      cl_program program = way == Way::fixed_groups
+                               ? variant(*kernel.info, fixed_.depth)
+                               : info<cl_program>(clGetKernelInfo, kernel.own.get(), CL_KERNEL_PROGRAM);
+      cl_int error = CL_SUCCESS;
+      cl_kernel made = driver().clCreateKernel(program, kernel.info->name.c_str(), &error);
+      if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateKernel");
+      object.reset(made, driver().clReleaseKernel);
+    }
+    launch->kernel = (kernel.own = object).get();
+    return kernel.bind(Arguments(kernel.arguments.size()));
+  }
+
+  cl_int enqueue(const Step& step, const Call& call) {
+    Storable command;
+    if (const cl_int error = command_of(step, Way::direct, command)) return error;
+    return std::visit([&](const auto& one) { return one.enqueue(call); }, command);
+  }
+
+  /// The client sends a kernel object's values only from the second time it is finalized, and overruns its message if
+  /// that is in the same buffer. So each new object first appears once in a buffer that is thrown away. Missing values
+  /// can crash the server, so that buffer starts with a fill at which the server gives up.
+  cl_int introduce_kernels(const Steps& steps, cl_command_queue queue, const std::vector<Segment>& segments) {
+    constexpr Index refused_fill = no_index - 1;
+    Plan plan{{{refused_fill}}, {}, {}};
+    std::set<cl_kernel> fresh;
+    for (const Segment& segment : segments) {
+      for (std::size_t at = 0; segment.is_native && at < segment.items.size(); ++at) {
+        const Step& step = *steps[segment.items[at].step];
+        if (step.launch() == nullptr) continue;
+        Storable command;
+        if (const cl_int error = command_of(step, way_for(step), command)) return error;
+        cl_kernel object = std::get<NDRange>(command).kernel;
+        if (introduced_.count(object) == 0 && fresh.insert(object).second) plan.items.push_back(segment.items[at]);
+      }
+    }
+    if (fresh.empty()) return CL_SUCCESS;
+    const cl_long16 pattern{};
+    cl_int error = CL_SUCCESS;
+    cl_mem scrap = driver().clCreateBuffer(target_.context, CL_MEM_READ_WRITE, sizeof pattern, nullptr, &error);
+    if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateBuffer");
+    const Reference until_discarded(scrap, clReleaseMemObject);
+    error = NativeBuffer().build(support_, queue, plan, [&](Index step, Storable& command) {
+      if (step != refused_fill) return command_of(*steps[step], way_for(*steps[step]), command);
+      return command = FillBuffer{scrap, &pattern, sizeof pattern, 0, sizeof pattern}, CL_SUCCESS;
+    });
+    if (error != CL_SUCCESS && error != CL_INVALID_ARG_VALUE) return error;
+    introduced_.merge(fresh);
+    return CL_SUCCESS;
+  }
+
+  Target target_;
+  NativeSupport support_;
+  std::shared_ptr<ProgramCache> programs_;
+  std::map<std::pair<std::shared_ptr<const ProgramText>, size_t>, std::shared_ptr<_cl_program>> variants_;
+  std::map<std::shared_ptr<_cl_kernel>, std::map<Role, std::shared_ptr<_cl_kernel>>> objects_;
+  std::set<cl_kernel> introduced_;
+  std::map<cl_command_queue_properties, std::vector<Segment>> segments_;
+  FixedGroups fixed_;
+};
+
+}  // namespace detail
 CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
@@ -11155,6 +11773,7 @@ class Recording {
     if (const ScopeInfo* scope = this_thread().scope)
       base_scope_ = std::static_pointer_cast<const ScopeInfo>(scope->shared_from_this());
     add_queue(queue);
+    if (is_remote(target.device)) remote_.emplace(target, support_, programs());
   }
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
@@ -11171,6 +11790,7 @@ class Recording {
   const Target& target() const { return target_; }
   const CommandBufferOptions& options() const { return options_; }
   const Choice& choice() const { return choice_; }
+  std::shared_ptr<ProgramCache> programs() const { return ProgramCache::of(queue(), target_); }
   const Steps& steps() const { return steps_; }
   const Ordering& ordering() const { return ordering_; }
   const RecordedQueue& recorded_queue(Index queue) const { return queues_[queue]; }
@@ -11184,8 +11804,8 @@ class Recording {
   Index add_queue(cl_command_queue queue) {
     const QueueState* state = the<QueueTable>().find(queue);
     std::string name = state != nullptr ? state->info->name.get() : "";
-    queues_.push_back(
-        {name.empty() ? "q" + std::to_string(queues_.size()) : std::move(name), is_in_order(properties_of(queue))});
+    queues_.push_back({name.empty() ? "q" + std::to_string(queues_.size()) : std::move(name),
+                       is_in_order(properties_of(queue)), is_remote(target_.device)});
     ordering_.add_queue(queues_.back().in_order, 0);
     return count_of(queues_) - 1;
   }
@@ -11230,7 +11850,7 @@ class Recording {
     sibling->queues_[0].name = queues_[0].name;
     queue = in_order == queues_[0].in_order ? 0 : 1;
     if (queue == 0) return sibling;
-    sibling->queues_.push_back({queues_[0].name, in_order});
+    sibling->queues_.push_back({queues_[0].name, in_order, queues_[0].is_remote});
     sibling->ordering_.add_queue(in_order, 0);
     return sibling;
   }
@@ -11241,7 +11861,7 @@ class Recording {
     auto copy = make_sibling(queues_[0].in_order, place.queue);
     Vertex ignored = 0;
     error = steps_.empty() ? CL_SUCCESS : copy->add_all(*this, place, ignored);
-    if (error == CL_SUCCESS) error = copy->finalize();
+    if (error == CL_SUCCESS) error = copy->finalize(false);
     return error == CL_SUCCESS ? copy : nullptr;
   }
 
@@ -11250,6 +11870,7 @@ class Recording {
     std::tie(queues_, ordering_, steps_, dag_, emulation_, native_, choice_) =
         std::forward_as_tuple(std::move(other.queues_), std::move(other.ordering_), std::move(other.steps_), other.dag_,
                               std::move(other.emulation_), other.native_, other.choice_);
+    remote_ = std::move(other.remote_);
     info_.reset();
   }
 
@@ -11273,11 +11894,14 @@ class Recording {
     return CL_SUCCESS;
   }
 
-  cl_int finalize() {
+  /// The driver's buffer is otherwise made at the first replay.
+  cl_int finalize(bool prepares_native = true) {
     if (dag_ != nullptr)
       return fail(CL_INVALID_OPERATION, "clFinalizeCommandBufferKHR", "the buffer is already finalized.");
     emulation_ = Emulation(steps_, ordering_.dag(), target_.context);
-    if (const cl_int error = incomplete_ == 0 ? prepare_native() : CL_SUCCESS) return error;
+    if (const cl_int error =
+            incomplete_ == 0 && prepares_native ? prepare_native(queue(), queue_properties_) : CL_SUCCESS)
+      return error;
     dag_ = std::make_shared<Dag>(ordering_.dag());
     return CL_SUCCESS;
   }
@@ -11285,8 +11909,8 @@ class Recording {
   /// Checks a launch or other command, and makes its step. A launch's own kernel object has its arguments.
   cl_int make_step(Storable command, FrozenKernel kernel, Provenance source, const char* call,
                    std::unique_ptr<const Step>& step) const {
-    const Checks checks(target_);
     std::array<size_t, 3> required{};
+    const Checks checks(target_, remote_ && kernel.info != nullptr ? remote_->required_group(*kernel.info) : required);
     if (auto* launch = std::get_if<NDRange>(&command)) {
       launch->kernel = kernel.own.get();
       // Older drivers insist on being told the size that the kernel requires.
@@ -11302,11 +11926,17 @@ class Recording {
   cl_int make_own_kernel(FrozenKernel& kernel) const {
     cl_int error = CL_SUCCESS;
     auto* program = info<cl_program>(clGetKernelInfo, kernel.original(), CL_KERNEL_PROGRAM);
+    const auto shared = shared_kernels_.find({program, kernel.info->name});
+    if (shared != shared_kernels_.end()) {
+      kernel.own = shared->second;
+      return kernel.bind(Arguments(kernel.arguments.size()));
+    }
     cl_kernel own = driver().clCreateKernel(program, kernel.info->name.c_str(), &error);
     if (error == CL_INVALID_PROGRAM && target_.version() >= 210)
       own = driver().clCloneKernel(kernel.original(), &error);
     if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateKernel");
     kernel.own.reset(own, driver().clReleaseKernel);
+    if (remote_) shared_kernels_[{program, kernel.info->name}] = kernel.own;
     return kernel.bind(Arguments(kernel.arguments.size()));
   }
 
@@ -11314,6 +11944,7 @@ class Recording {
   void replace(std::size_t index, std::unique_ptr<const Step> step) {
     if (!steps_[index]->kernel().arguments.is_complete() && step->kernel().arguments.is_complete()) --incomplete_;
     native_.reset();
+    if (remote_) remote_->reset();
     info_.reset();
     emulation_.refresh(index, *step);
     steps_[index] = std::move(step);
@@ -11375,7 +12006,7 @@ class Recording {
     steps_.push_back(std::move(step));
     if (steps_.back()->launch() != nullptr) last_launch_[steps_.back()->kernel().original()] = steps_.size() - 1;
     if (!steps_.back()->kernel().arguments.is_complete()) ++incomplete_;
-    if (choice_.is_native && !support_.has(op_of(steps_.back()->command()))) {
+    if (choice_.is_native && !remote_ && !support_.has(op_of(steps_.back()->command()))) {
       choice_ = {false, "The buffer has a command that the driver's command buffers cannot hold."};
     }
   }
@@ -11431,30 +12062,40 @@ class Recording {
   }
 
   /// Drivers do not make an empty buffer obey its wait list, so that is left to the emulation.
-  cl_int prepare_native() {
-    const Plan& plan = emulation_.plan(is_in_order(queue_properties_));
-    if (!choice_.is_native || native_ || plan.items.empty()) return CL_SUCCESS;
-    const cl_int error = native_.build(support_, queue_.get(), steps_, plan);
-    if (error == CL_SUCCESS || options_.backend == Backend::native) return error;
+  cl_int prepare_native(cl_command_queue on, cl_command_queue_properties flags) {
+    const Plan& plan = emulation_.plan(is_in_order(flags));
+    if (plan.items.empty() || (!remote_ && (!choice_.is_native || native_))) return CL_SUCCESS;
+    const cl_int error = remote_ ? remote_->prepare(steps_, on, flags, choice_.is_native)
+                                 : native_.build(support_, on, plan, [&](Index step, Storable& command) {
+                                     return command = steps_[step]->command(), CL_SUCCESS;
+                                   });
+    if (error == CL_SUCCESS || error == CL_DEVICE_NOT_AVAILABLE || options_.backend == Backend::native ||
+        !choice_.is_native)
+      return error;
     choice_ = {false, "The driver refused the command buffer."};
-    return CL_SUCCESS;
+    return prepare_native(on, flags);
   }
 
   cl_int replay(const Call& call, cl_command_queue_properties flags) {
     const bool is_timed = call.event != nullptr && (flags & CL_QUEUE_PROFILING_ENABLE) != 0;
+    const bool is_remote_work = remote_ && !emulation_.plan(true).items.empty();
     // Drivers take only a queue like the first, and their timestamps do not span a replay. On an out-of-order queue,
     // PoCL's event waits for unrelated commands too.
-    const bool suits_native =
-        choice_.is_native && flags == queue_properties_ && !is_timed && (call.event == nullptr || is_in_order(flags));
-    if (const cl_int error = suits_native ? prepare_native() : CL_SUCCESS) return error;
+    const bool suits_native = !remote_ && choice_.is_native && flags == queue_properties_ && !is_timed &&
+                              (call.event == nullptr || is_in_order(flags));
+    if (const cl_int error =
+            suits_native || is_remote_work ? prepare_native(remote_ ? call.queue : queue(), flags) : CL_SUCCESS)
+      return error;
     std::vector<cl_event> starts;
-    const cl_int error = suits_native && native_
+    const cl_int error = is_remote_work ? remote_->replay(steps_, call, flags, is_timed ? &starts : nullptr)
+                         : suits_native && native_
                              ? native_.replay(call)
                              : emulation_.replay(steps_, call, is_in_order(flags), is_timed ? &starts : nullptr);
     if (error != CL_SUCCESS) {
       for (cl_event start : starts) driver().clReleaseEvent(start);
     } else if (call.event != nullptr) {
-      keep_books([&] { the<SpecialEvents>().add_replay(*call.event, std::move(starts)); });
+      keep_books(
+          [&] { the<SpecialEvents>().add_replay(*call.event, std::move(starts), remote_ ? target_.device : nullptr); });
     }
     return error;
   }
@@ -11483,6 +12124,9 @@ class Recording {
   std::shared_ptr<const Dag> dag_;  ///< Null until finalized.
   Emulation emulation_;
   NativeBuffer native_;
+  std::optional<RemoteReplay> remote_;
+  /// On a remote device, the one object for all launches of a kernel.
+  mutable std::map<std::pair<cl_program, std::string>, std::shared_ptr<_cl_kernel>> shared_kernels_;
   std::shared_ptr<const ReplayInfo> info_;
 };
 
@@ -12287,8 +12931,8 @@ class SnapshotBuilder {
     if (log.index == no_index) {
       log.index = count_of(data_->queues);
       std::string name = chunk.queue->name.get();
-      data_->queues.push_back(
-          {name.empty() ? "q" + std::to_string(log.index) : std::move(name), chunk.queue->in_order});
+      data_->queues.push_back({name.empty() ? "q" + std::to_string(log.index) : std::move(name), chunk.queue->in_order,
+                               chunk.queue->is_remote});
       data_->devices.push_back(chunk.queue->device);
       ordering_.add_queue(chunk.queue->in_order, log.most_records);
       reserve_large(log.stamps, log.most_records);
@@ -14097,180 +14741,6 @@ struct FusionNote {
 };
 
 CLVIZ_END_NAMESPACE
-// The programs of the kernels to fuse, as the reader sees them on one device.
-
-#include <map>
-#include <memory>
-#include <mutex>
-#include <set>
-#include <string>
-#include <tuple>
-#include <vector>
-
-CLVIZ_BEGIN_NAMESPACE
-namespace detail {
-
-struct FusableProgram {
-  std::shared_ptr<const ProgramText> text;
-  std::unique_ptr<Unit> unit;
-  Doubt doubt;
-  std::string options;  ///< Those that are not about the preprocessor or warnings, sorted.
-  /// What the compiler was taken to define. The fused source fails to build if it does not agree.
-  std::map<std::string, std::string> assumed;
-  std::set<std::string_view> names;  ///< All that it declares at the top level.
-
-  mutable std::map<std::tuple<const Function*, Bounds, Bounds, Bounds, std::vector<std::optional<std::int64_t>>>,
-                   Reading>
-      readings;
-
-  FusableProgram(std::shared_ptr<const ProgramText> source, const Target& target) : text(std::move(source)) {
-    std::set<std::string> kept;
-    for (std::string option : split_options(text->options)) {
-      // PoCL reports these two as it passes them to its compiler, and refuses them in that form.
-      if (option == "-fdenormal-fp-math=positive-zero") option = "-cl-denorms-are-zero";
-      if (is_among(option.substr(0, 6), " -debug -dwarf ")) option = "-g";
-      if (!is_among(option.substr(0, 2), " -D -U -I -W -w ") && option != "-cl-kernel-arg-info") kept.insert(option);
-      if (option[0] != '-' || is_among(option, " -x -O0 -cl-opt-disable -cl-std=CLC++ "))
-        doubt.raise(0, "it is built with " + option);
-    }
-    for (const std::string& option : kept) (options += option) += ' ';
-    unit = std::make_unique<Unit>(text->source, text->options, [&](std::string_view name) {
-      return assumed[std::string(name)] = likely_value(std::string(name), target);
-    });
-    for (const Doubt& other : {unit->text.doubt, unit->text.guess}) {
-      if (other) doubt.raise(other.line, other.reason);
-    }
-    for (const Function& function : unit->functions) names.insert(function.name);
-    for (const TokenRange& range : unit->others) declare(range);
-  }
-
-  bool has_option(std::string_view option) const { return is_among(option, " " + options); }
-
-  /// What starts a function of the fused source. `static` came with OpenCL C 1.2.
-  const char* inline_words() const {
-    return has_option("-cl-std=CL1.1") ? "__attribute__((always_inline)) "
-                                       : "static inline __attribute__((always_inline)) ";
-  }
-
-  /// Whether this is a function's prototype, which the fused source writes anew.
-  bool is_prototype(TokenRange range) const {
-    for (std::size_t at = range.first; at < range.last && !(*unit)[at].is("="); at = unit->after(at)) {
-      if ((*unit)[at].is("(") && at > range.first && !(*unit)[at - 1].is("__attribute__")) return true;
-    }
-    return false;
-  }
-
- private:
-  std::string likely_value(const std::string& name, const Target& target) const {
-    const std::size_t standard = options.find("-cl-std=CL");
-    const auto version_at = [](const std::string& digits, std::size_t at) {
-      return std::string{digits[at], digits[at + 2], '0'};
-    };
-    if (name == "__OPENCL_VERSION__") return std::to_string(target.version());
-    if (name == "__OPENCL_C_VERSION__")
-      return standard != std::string::npos && standard + 13 <= options.size() ? version_at(options, standard + 10)
-                                                                              : "120";
-    if (name.size() == 14 && name.compare(0, 11, "CL_VERSION_") == 0) return version_at(name, 11);
-    if (name == "__ENDIAN_LITTLE__") return target.limit<cl_bool>(CL_DEVICE_ENDIAN_LITTLE) != CL_FALSE ? "1" : "";
-    if (name == "__IMAGE_SUPPORT__") return target.limit<cl_bool>(CL_DEVICE_IMAGE_SUPPORT) != CL_FALSE ? "1" : "";
-    if (name == "__FAST_RELAXED_MATH__") return has_option("-cl-fast-relaxed-math") ? "1" : "";
-    const bool is_extension =
-        name.compare(0, 3, "cl_") == 0 &&
-        is_among(name, " " + text_info(driver().clGetDeviceInfo, target.device, CL_DEVICE_EXTENSIONS) + " ");
-    return is_extension ? "1" : "";
-  }
-
-  void declare(TokenRange range) {
-    const Unit& tokens = *unit;
-    const Token& first = tokens[range.first];
-    if (first.kind == Token::Kind::pragma) {
-      const bool is_known = first.text.substr(0, 16) == "OPENCL EXTENSION" ||
-                            first.text.substr(0, 18) == "OPENCL FP_CONTRACT" || first.text == "once";
-      if (!is_known) doubt.raise(first.line, "it has a pragma that is not understood");
-      return;
-    }
-    if (first.is("_Pragma")) doubt.raise(first.line, "it has a pragma that is not understood");
-    if (is_prototype(range)) return;
-    for (std::size_t at = range.first; at < range.last; ++at) {
-      if (!is_among(tokens[at].text, " struct union enum ")) continue;
-      const std::size_t tag = tokens[at + 1].is("__attribute__") ? tokens.after(at + 2) : at + 1;
-      if (tokens[tag].is_name()) names.insert(tokens[tag].text);
-      const std::size_t open = tag + (tokens[tag].is_name() ? 1 : 0);
-      if (!tokens[at].is("enum") || !tokens[open].is("{")) continue;
-      for (const TokenRange& part : tokens.split_at_commas({open + 1, tokens.after(open) - 1})) {
-        if (!part.empty()) names.insert(tokens[part.first].text);
-      }
-    }
-    Type type;
-    for (const TokenRange& part : tokens.split_at_commas({tokens.read_specifiers(range.first, type), range.last - 1})) {
-      const Token& name = tokens[tokens.read_pointers(part.first, type)];
-      if (name.is_name()) names.insert(name.text);
-      const bool is_variable = !first.is("typedef") && type.space != Type::Space::constant && type.base != "sampler_t";
-      if (is_variable) doubt.raise(name.line, "its program has a global variable");
-    }
-  }
-};
-
-/// Keeps what fusing the same commands again would work out and build again.
-class FusionCache {
- public:
-  std::mutex mutex;
-
-  explicit FusionCache(const Target& target) : target_(target) {}
-
-  std::shared_ptr<const FusableProgram> read(const std::shared_ptr<const ProgramText>& text) {
-    if (read_.size() > max_entries) read_.clear();
-    auto& known = read_[text.get()];
-    if (known == nullptr) known = std::make_shared<FusableProgram>(text, target_);
-    return known;
-  }
-
-  /// What a launch of one of the program's kernels touches. The program keeps the answers, since layers repeat.
-  static const Reading& read(const FusableProgram& program, const Function& kernel, const Grid& grid,
-                             const std::vector<std::optional<std::int64_t>>& integers) {
-    if (program.readings.size() > max_entries) program.readings.clear();
-    const auto [known, is_new] =
-        program.readings.try_emplace({&kernel, grid.global, grid.local, grid.offset, integers});
-    if (is_new) known->second = Reader::read(*program.unit, kernel, grid, integers);
-    return known->second;
-  }
-
-  struct Built {
-    std::shared_ptr<_cl_program> program;
-    std::string failure;  ///< The first error of the log.
-    std::string log = {};
-  };
-
-  Built build(const std::string& source, const std::string& options) {
-    if (built_.size() > max_entries) built_.clear();
-    Built& known = built_[options + '\n' + source];
-    if (known.program != nullptr || !known.failure.empty()) return known;
-    const char* text = source.c_str();
-    cl_int error = CL_SUCCESS;
-    cl_program made = clCreateProgramWithSource(target_.context, 1, &text, nullptr, &error);
-    if (error != CL_SUCCESS) return {nullptr, "error " + std::to_string(error)};
-    const std::shared_ptr<_cl_program> program(made, clReleaseProgram);
-    the<ProgramTable>().forget(made);
-    error = driver().clBuildProgram(made, 1, &target_.device, (options + "-w").c_str(), nullptr, nullptr);
-    if (error == CL_SUCCESS) return known = {program, {}};
-    const std::string log = build_text(made, target_.device, CL_PROGRAM_BUILD_LOG);
-    const std::size_t start = std::min(log.find("error"), log.size());
-    return known = {nullptr,
-                    "error " + std::to_string(error) + ", " +
-                        log.substr(start, std::min<std::size_t>(log.find('\n', start) - start, 200)),
-                    log};
-  }
-
- private:
-  static constexpr std::size_t max_entries = 256;
-
-  Target target_;
-  std::map<const ProgramText*, std::shared_ptr<const FusableProgram>> read_;
-  std::map<std::string, Built> built_;
-};
-
-}  // namespace detail
-CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -14292,12 +14762,12 @@ struct Stage {
   std::size_t command;
   const Step* step;
   Grid grid;
-  std::shared_ptr<const FusableProgram> program;
+  std::shared_ptr<const DeviceProgram> program;
   const Function* kernel = nullptr;
   std::vector<Argument> arguments;
   Reading reading;  ///< Its doubt says why the launch cannot be fused at all.
 
-  Stage(std::size_t index, const Step& launch, const FusionOptions& options, FusionCache& cache)
+  Stage(std::size_t index, const Step& launch, const FusionOptions& options, ProgramCache& cache)
       : command(index), step(&launch) {
     const FrozenKernel& frozen = launch.kernel();
     if (frozen.info->program == nullptr) {
@@ -14319,7 +14789,7 @@ struct Stage {
       arguments.push_back(classify(at, is_updatable));
       integers.push_back(arguments.back().as == Passed::constant && !reading.doubt ? integer_value(at) : std::nullopt);
     }
-    if (!reading.doubt) reading = FusionCache::read(*program, *kernel, grid, integers);
+    if (!reading.doubt) reading = ProgramCache::read(*program, *kernel, grid, integers);
     if (reading.repeats_effect != 0)
       reading.doubt.raise(reading.repeats_effect, "it multiplies into an element whose index may have a side effect");
   }
@@ -14770,7 +15240,7 @@ std::string number_from_bits(const Type& type, Bits bits) {
 
 /// One copy of some of a program's functions.
 struct Rewriter {
-  const FusableProgram& program;
+  const DeviceProgram& program;
   std::string shared;    ///< The prefix of the program's types and constants.
   std::string own;       ///< The prefix of the functions.
   std::string replaced;  ///< The built-in functions that take that prefix too, between spaces.
@@ -14859,14 +15329,10 @@ class Preamble {
   std::string text() const { return extensions_ + declarations_; }
 
   /// Adds the program the first time.
-  std::string prefix_of(const FusableProgram& program) {
+  std::string prefix_of(const DeviceProgram& program) {
     const auto [known, is_new] = prefixes_.try_emplace(&program, fmt::format("clviz_p{}_", prefixes_.size()));
     if (!is_new) return known->second;
-    for (const auto& [macro, value] : program.assumed) {
-      declarations_ +=
-          fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
-                      value.empty() ? fmt::format("defined({})", macro) : fmt::format("{} != {}", macro, value), macro);
-    }
+    declarations_ += program.assumptions();
     const Rewriter rewriter{program, known->second, known->second, ""};
     for (const TokenRange& range : program.unit->others) {
       const Token& first = (*program.unit)[range.first];
@@ -14881,7 +15347,7 @@ class Preamble {
   }
 
  private:
-  std::map<const FusableProgram*, std::string> prefixes_;
+  std::map<const DeviceProgram*, std::string> prefixes_;
   std::string extensions_, declarations_;
 };
 
@@ -15497,11 +15963,6 @@ CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail::persistent {
-
-/// The built-in functions that `work_item_source` has a version of.
-inline constexpr const char* work_item_functions =
-    " get_work_dim get_global_id get_global_size get_global_offset get_local_id get_local_size "
-    "get_enqueued_local_size get_group_id get_num_groups get_global_linear_id get_local_linear_id ";
 
 /// A resident work-group runs a stage in chunks. A chunk is `slots` of the stage's own groups, side by side.
 inline constexpr const char* work_item_source = R"(
@@ -16186,7 +16647,7 @@ class Fuser {
   std::map<std::pair<std::size_t, cl_uint>, std::pair<std::size_t, cl_uint>> updatable;
   std::vector<cl_mem> promoted;
 
-  Fuser(const Recording& original, const FusionOptions& options, FusionCache& cache)
+  Fuser(const Recording& original, const FusionOptions& options, ProgramCache& cache)
       : original_(original), options_(options), cache_(cache), limits_(original.target()) {
     if (options.across_groups) shape_.emplace(original.target(), options.persistent);
   }
@@ -16387,7 +16848,7 @@ class Fuser {
 
   FusionNote add_merged(const Merged& merged, Vertex first, Vertex end) {
     const Stage& start = *merged.stages.front();
-    const FusionCache::Built built = cache_.build(merged.source, start.program->options);
+    const ProgramCache::Built built = cache_.build(merged.source, start.program->options);
     if (built.program == nullptr) return failure(merged, "the fused kernel did not build: " + built.failure, built.log);
     cl_int error = CL_SUCCESS;
     FrozenKernel kernel;
@@ -16474,7 +16935,7 @@ class Fuser {
 
   const Recording& original_;
   const FusionOptions& options_;
-  FusionCache& cache_;
+  ProgramCache& cache_;
   Limits limits_;
   std::optional<persistent::Shape> shape_;
   std::deque<Stage> stages_;
@@ -16500,13 +16961,13 @@ class Fusion final : public Derivation {
  public:
   std::shared_ptr<Recording> original;   ///< A copy.
   std::optional<FusionOptions> options;  ///< Without any, the commands stay as they are.
-  std::shared_ptr<FusionCache> cache;
+  std::shared_ptr<ProgramCache> cache;
   std::vector<FusionNote> notes;
   std::vector<cl_mem> promoted;
 
   /// `commands` is finalized and nobody else has it. Null on failure.
   static std::shared_ptr<Recording> make(std::shared_ptr<Recording> commands, std::optional<FusionOptions> options,
-                                         std::shared_ptr<FusionCache> cache, cl_int& error) {
+                                         std::shared_ptr<ProgramCache> cache, cl_int& error) {
     const auto fusion = std::make_shared<Fusion>();
     fusion->cache = std::move(cache);
     auto fused = fusion->fuse(std::move(commands), std::move(options), error);
@@ -16554,7 +17015,7 @@ class Fusion final : public Derivation {
                                   cl_int& error) {
     std::shared_ptr<Recording> fused = wanted ? nullptr : commands->clone(error);
     if (wanted) {
-      const std::lock_guard<std::mutex> lock(cache->mutex);
+      const std::lock_guard<std::recursive_mutex> lock(cache->mutex);
       Fuser fuser(*commands, *wanted, *cache);
       if ((fused = fuser.run(error)) == nullptr) return nullptr;
       notes = std::move(fuser.notes);
@@ -16743,7 +17204,7 @@ inline std::string outline_of(const Recording& fused) {
 
 /// `commands` is finalized and nobody else has it. Null on failure.
 inline std::shared_ptr<Recording> keep_fastest(const std::shared_ptr<Recording>& commands, const FusionOptions& options,
-                                               const std::shared_ptr<FusionCache>& cache, cl_int& error) {
+                                               const std::shared_ptr<ProgramCache>& cache, cl_int& error) {
   const char* const call = "clviz::fuse_fastest";
   std::vector<cl_mem> buffers;
   if (const Fault fault = Trial::list_buffers(*commands, buffers))
@@ -16785,17 +17246,6 @@ CLVIZ_BEGIN_NAMESPACE
 
 namespace detail {
 
-/// The cache lives as long as the queue. A queue whose release clviz would not see gets a new one each time.
-inline std::shared_ptr<FusionCache> fusion_cache_of(const Recording& recording) {
-  auto made = std::make_shared<FusionCache>(recording.target());
-  QueueState* state = the<QueueTable>().find(recording.queue());
-  if (state == nullptr) return made;
-  const std::lock_guard<SpinLock> guard(state->lock);
-  if (state->owners <= 0) return made;
-  if (state->fusion_cache == nullptr) state->fusion_cache = made;
-  return std::static_pointer_cast<FusionCache>(state->fusion_cache);
-}
-
 /// `make` takes a copy of the buffer's unfused commands.
 template <class Make>
 CommandBuffer derive(const CommandBuffer& buffer, const char* call, cl_int* error, Make make) {
@@ -16824,7 +17274,7 @@ CommandBuffer derive(const CommandBuffer& buffer, const char* call, cl_int* erro
 inline CommandBuffer fuse(const CommandBuffer& buffer, const FusionOptions& options = {}, cl_int* error = nullptr) {
   return detail::derive(buffer, "clviz::fuse", error,
                         [&](const std::shared_ptr<detail::Recording>& commands, cl_int& code) {
-                          return detail::Fusion::make(commands, options, detail::fusion_cache_of(*commands), code);
+                          return detail::Fusion::make(commands, options, commands->programs(), code);
                         });
 }
 
@@ -16835,7 +17285,7 @@ inline CommandBuffer fuse_fastest(const CommandBuffer& buffer, const FusionOptio
                                   cl_int* error = nullptr) {
   return detail::derive(buffer, "clviz::fuse_fastest", error,
                         [&](const std::shared_ptr<detail::Recording>& commands, cl_int& code) {
-                          return detail::keep_fastest(commands, options, detail::fusion_cache_of(*commands), code);
+                          return detail::keep_fastest(commands, options, commands->programs(), code);
                         });
 }
 
@@ -16923,7 +17373,7 @@ inline cl_int start_fusion(const cl::CommandQueue& queue, const FusionOptions& o
   collecting.wrappers_only = wrappers_only;
   return detail::raise(QueueCapture::begin(queue(), collecting, [options](const std::shared_ptr<Recording>& collected) {
     cl_int error = CL_SUCCESS;
-    const auto fused = Fusion::make(collected, options, fusion_cache_of(*collected), error);
+    const auto fused = Fusion::make(collected, options, collected->programs(), error);
     return fused != nullptr ? fused : collected;
   }));
 }
@@ -17780,6 +18230,8 @@ class Advisor {
       }
       // A lone launch between other commands has nothing to fuse with.
       if (finding.other < 8 || (finding.other == loop.count && loop.period > 1)) continue;
+      // On a remote device, `RoundTrips` decides.
+      if (data_.queues[data_.nodes[finding.subject].queue()].is_remote) continue;
       if (timing_.busy ? running > 4 * finding.at_stake : 2 * large > finding.other)
         finding.kind = Finding::Kind::not_worth_fusing;
       finding.other /= loop.count;
@@ -17807,6 +18259,51 @@ class Advisor {
 
 }  // namespace detail
 CLVIZ_END_NAMESPACE
+// What the commands on remote queues cost in round trips, and what capturing them would save.
+
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
+/// A command that waits for the one before costs a round trip, as does a replay as a whole.
+struct RoundTrips {
+  std::size_t total = 0;
+  std::size_t avoidable = 0;  ///< If each run of commands between host transfers and waits were one replay.
+  std::size_t longest_run = 0;
+  Index longest_start = no_index;
+
+  explicit RoundTrips(const SnapshotData& data) {
+    struct Run {
+      std::size_t length = 0;
+      Index start = no_index, waits_before = 0;
+    };
+    std::vector<Run> runs(data.queues.size());
+    const Dag& dag = data.order.dag;
+    for (Index index = 0; index < data.nodes.size(); ++index) {
+      const NodeData& node = data.nodes[index].data();
+      const Op op = node.described().op();
+      if (node.queue == no_index || !data.queues[node.queue].is_remote || op == Op::marker || op == Op::barrier)
+        continue;
+      if (node.replay != nullptr && node.replay->first_node != index) continue;
+      // Commands that wait for nothing travel together.
+      if (dag.links_to(node.vertex).empty() && total != 0 && !data.queues[node.queue].in_order) continue;
+      ++total;
+      Run& run = runs[node.queue];
+      const bool can_be_captured = node.replay == nullptr && !is_map(op) && !is_host_transfer(op) && op != Op::unmap;
+      if (!can_be_captured || run.length == 0 || run.waits_before != node.waits_before)
+        run = {0, index, node.waits_before};
+      if (!can_be_captured) continue;
+      if (++run.length > 1) ++avoidable;
+      if (run.length > longest_run) longest_run = run.length, longest_start = run.start;
+    }
+  }
+
+  bool dominate() const { return avoidable >= 8 && 2 * avoidable >= total; }
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
 
 CLVIZ_BEGIN_NAMESPACE
 
@@ -17822,7 +18319,8 @@ inline std::string bytes_text(Word bytes) {
 
 class ReportWriter {
  public:
-  ReportWriter(const SnapshotData& data, Sink& out) : data_(data), out_(out), timing_(analyze_time(data)) {}
+  ReportWriter(const SnapshotData& data, Sink& out)
+      : data_(data), out_(out), timing_(analyze_time(data)), round_trips_(data) {}
 
   void print() {
     tally();
@@ -17910,8 +18408,34 @@ class ReportWriter {
     return time ? duration_text(*time) : "unavailable";
   }
 
+  /// What the host spent in OpenCL while the device did nothing.
+  std::optional<Duration> time_in_transit() const {
+    if (!timing_.busy) return std::nullopt;
+    return std::max(*timing_.submitting + *timing_.waiting - *timing_.busy, Duration());
+  }
+  bool is_bound_by_round_trips() const {
+    return round_trips_.dominate() && (!timing_.busy || time_in_transit() > timing_.busy);
+  }
+
+  std::string round_trip_advice() const {
+    const std::string time =
+        !timing_.busy
+            ? ""
+            : fmt::format(", about {}", duration_text(Duration(time_in_transit()->count() /
+                                                               static_cast<Duration::rep>(round_trips_.total) *
+                                                               static_cast<Duration::rep>(round_trips_.avoidable))));
+    return fmt::format(
+        "Worth capturing: on a remote device each dependent command is a round trip, and a replay is one. "
+        "Capturing what lies between transfers and waits would save {} of {} round trips{}. The longest such run is {} "
+        "commands from {}.",
+        round_trips_.avoidable, round_trips_.total, time, round_trips_.longest_run,
+        command(round_trips_.longest_start));
+  }
+
   void print_bound() {
     out_ << "\nTime\n";
+    if (is_bound_by_round_trips())
+      print_item(timing_.busy ? "Bound by round trips." : "Likely bound by round trips, going by their number.");
     if (!timing_.elapsed) {
       return print_item(
           fmt::format("Not measured, so what bounds the program is unavailable; set GraphOptions::timing. It made {} "
@@ -17921,11 +18445,11 @@ class ReportWriter {
     const Duration in_kernels = kernels_.time.value_or(Duration()) + replays_.time.value_or(Duration());
     const Duration in_transfers = transfers_.time.value_or(Duration());
     const Duration longest = std::max({in_kernels, in_transfers, *timing_.submitting});
-    if (timing_.busy) {
+    if (timing_.busy && !is_bound_by_round_trips()) {
       print_item(fmt::format("Bound by {}.", longest == *timing_.submitting ? "launches"
                                              : longest == in_kernels        ? "kernels"
                                                                             : "transfers"));
-    } else {
+    } else if (!timing_.busy) {
       print_item("Device times are unavailable: the queues have no profiling, or the driver gives no real timestamps.");
     }
     print_item(fmt::format("Elapsed {}. The host spent {} submitting, {} waiting, and the rest outside OpenCL.",
@@ -17996,7 +18520,8 @@ class ReportWriter {
   void print_findings() {
     const std::vector<Finding> findings = std::move(Advisor(data_, timing_).findings);
     out_ << "\nAdvice\n";
-    if (findings.empty()) print_item("Nothing to suggest.");
+    if (round_trips_.dominate()) print_item(round_trip_advice(), "  - ");
+    if (findings.empty() && !round_trips_.dominate()) print_item("Nothing to suggest.");
     for (std::size_t at = 0; at < std::min(findings.size(), max_rows); ++at) print_item(text_of(findings[at]), "  - ");
     if (findings.size() > max_rows) print_item(fmt::format("And {} lesser findings.", findings.size() - max_rows));
   }
@@ -18023,6 +18548,7 @@ class ReportWriter {
   const SnapshotData& data_;
   Sink& out_;
   Timing timing_;
+  RoundTrips round_trips_;
   Totals all_, kernels_, transfers_, replays_;
   Table by_name_, by_scope_;
 };

@@ -216,7 +216,7 @@ TEST_CASE_METHOD(PersistentRig, "timing keeps one candidate and leaves the buffe
 }
 
 // It needs a device with many groups, and ends the context.
-TEST_CASE_METHOD(PersistentRig, "a wait that outlasts its bound fails the replay", "[.trap]") {
+TEST_CASE_METHOD(PersistentRig, "a wait that outlasts its bound fails the replay", "[apart][trap]") {
   stage("for (int k = 0; i == 0 && k < 200000; ++k) b[0] = a[(b[0] + k) & 511];", x, y, 1024);
   stage("b[i] = a[1023 - i];", y, x, 1024);
   promises.persistent.max_polls = 1000;

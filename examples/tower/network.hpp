@@ -82,7 +82,10 @@ class Workspace {
       results_[head] =
           buffer(head_names[head], max_batch * size_of(net_.heads[head].back().outputs), CL_MEM_ALLOC_HOST_PTR);
     }
-    width_ = round_up(16, in_transform_.getWorkGroupInfo<CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE>(net_.device));
+    // PoCL-Remote prefers a multiple of zero.
+    width_ =
+        round_up(16, std::max<std::size_t>(
+                         1, in_transform_.getWorkGroupInfo<CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE>(net_.device)));
   }
 
   clviz::Queue& queue() { return queue_; }
@@ -124,12 +127,28 @@ class Workspace {
 
   /// Every kernel of a pass.
   void enqueue_layers(std::size_t batch) {
+    enqueue_input(batch);
+    enqueue_blocks(batch, 0, net_.blocks.size());
+    enqueue_heads(batch);
+  }
+
+  // The parts of a pass. All that one leaves for the next is in `boards()`.
+
+  const cl::Buffer& boards() const { return x_; }
+
+  void enqueue_input(std::size_t batch) {
+    const clviz::Scope scope("input");
     batch_ = batch;
-    {
-      const clviz::Scope scope("input");
-      convolve3(net_.input, x_);
-    }
-    for (const Block<DeviceLayer>& block : net_.blocks) enqueue_block(block);
+    convolve3(net_.input, x_);
+  }
+
+  void enqueue_blocks(std::size_t batch, std::size_t first, std::size_t end) {
+    batch_ = batch;
+    for (std::size_t block = first; block < end; ++block) enqueue_block(net_.blocks[block]);
+  }
+
+  void enqueue_heads(std::size_t batch) {
+    batch_ = batch;
     for (std::size_t head = 0; head < results_.size(); ++head) enqueue_head(head);
   }
 

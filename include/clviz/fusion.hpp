@@ -14,17 +14,6 @@ CLVIZ_BEGIN_NAMESPACE
 
 namespace detail {
 
-/// The cache lives as long as the queue. A queue whose release clviz would not see gets a new one each time.
-inline std::shared_ptr<FusionCache> fusion_cache_of(const Recording& recording) {
-  auto made = std::make_shared<FusionCache>(recording.target());
-  QueueState* state = the<QueueTable>().find(recording.queue());
-  if (state == nullptr) return made;
-  const std::lock_guard<SpinLock> guard(state->lock);
-  if (state->owners <= 0) return made;
-  if (state->fusion_cache == nullptr) state->fusion_cache = made;
-  return std::static_pointer_cast<FusionCache>(state->fusion_cache);
-}
-
 /// `make` takes a copy of the buffer's unfused commands.
 template <class Make>
 CommandBuffer derive(const CommandBuffer& buffer, const char* call, cl_int* error, Make make) {
@@ -53,7 +42,7 @@ CommandBuffer derive(const CommandBuffer& buffer, const char* call, cl_int* erro
 inline CommandBuffer fuse(const CommandBuffer& buffer, const FusionOptions& options = {}, cl_int* error = nullptr) {
   return detail::derive(buffer, "clviz::fuse", error,
                         [&](const std::shared_ptr<detail::Recording>& commands, cl_int& code) {
-                          return detail::Fusion::make(commands, options, detail::fusion_cache_of(*commands), code);
+                          return detail::Fusion::make(commands, options, commands->programs(), code);
                         });
 }
 
@@ -64,7 +53,7 @@ inline CommandBuffer fuse_fastest(const CommandBuffer& buffer, const FusionOptio
                                   cl_int* error = nullptr) {
   return detail::derive(buffer, "clviz::fuse_fastest", error,
                         [&](const std::shared_ptr<detail::Recording>& commands, cl_int& code) {
-                          return detail::keep_fastest(commands, options, detail::fusion_cache_of(*commands), code);
+                          return detail::keep_fastest(commands, options, commands->programs(), code);
                         });
 }
 
@@ -152,7 +141,7 @@ inline cl_int start_fusion(const cl::CommandQueue& queue, const FusionOptions& o
   collecting.wrappers_only = wrappers_only;
   return detail::raise(QueueCapture::begin(queue(), collecting, [options](const std::shared_ptr<Recording>& collected) {
     cl_int error = CL_SUCCESS;
-    const auto fused = Fusion::make(collected, options, fusion_cache_of(*collected), error);
+    const auto fused = Fusion::make(collected, options, collected->programs(), error);
     return fused != nullptr ? fused : collected;
   }));
 }

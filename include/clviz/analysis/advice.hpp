@@ -248,6 +248,8 @@ class Advisor {
       }
       // A lone launch between other commands has nothing to fuse with.
       if (finding.other < 8 || (finding.other == loop.count && loop.period > 1)) continue;
+      // On a remote device, `RoundTrips` decides.
+      if (data_.queues[data_.nodes[finding.subject].queue()].is_remote) continue;
       if (timing_.busy ? running > 4 * finding.at_stake : 2 * large > finding.other)
         finding.kind = Finding::Kind::not_worth_fusing;
       finding.other /= loop.count;

@@ -60,7 +60,8 @@ struct Target {
 
 class Checks {
  public:
-  explicit Checks(Target target) : target_(target) {}
+  /// `required` stands in for a kernel's `reqd_work_group_size` where the driver does not report it.
+  explicit Checks(Target target, std::array<size_t, 3> required = {}) : target_(target), required_(required) {}
 
   Fault operator()(const NDRange& launch) const {
     if (launch.dimensions == 0 || launch.dimensions > 3) return {CL_INVALID_WORK_DIMENSION, "use 1 to 3 dimensions."};
@@ -89,7 +90,7 @@ class Checks {
 
   /// All zero unless the kernel has `reqd_work_group_size`.
   std::array<size_t, 3> required_group(cl_kernel kernel) const {
-    return group_info<std::array<size_t, 3>>(kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
+    return required_[0] != 0 ? required_ : group_info<std::array<size_t, 3>>(kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
   }
 
   Fault operator()(const ReadBuffer& c) const {
@@ -337,6 +338,7 @@ class Checks {
   }
 
   Target target_;
+  std::array<size_t, 3> required_;
 };
 
 }  // namespace detail

@@ -82,6 +82,12 @@ inline cl_device_id device_of(cl_command_queue queue) {
   return info<cl_device_id>(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE);
 }
 
+/// Whether it is on another machine, through PoCL-Remote.
+inline bool is_remote(cl_device_id device) {
+  constexpr cl_uint server_port = 0x4504;
+  return info<cl_uint>(driver().clGetDeviceInfo, device, server_port) != 0;
+}
+
 /// Any one of the context's devices; they share a platform.
 inline cl_device_id device_of(cl_context context) {
   cl_device_id devices[256];

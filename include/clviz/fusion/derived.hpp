@@ -19,13 +19,13 @@ class Fusion final : public Derivation {
  public:
   std::shared_ptr<Recording> original;   ///< A copy.
   std::optional<FusionOptions> options;  ///< Without any, the commands stay as they are.
-  std::shared_ptr<FusionCache> cache;
+  std::shared_ptr<ProgramCache> cache;
   std::vector<FusionNote> notes;
   std::vector<cl_mem> promoted;
 
   /// `commands` is finalized and nobody else has it. Null on failure.
   static std::shared_ptr<Recording> make(std::shared_ptr<Recording> commands, std::optional<FusionOptions> options,
-                                         std::shared_ptr<FusionCache> cache, cl_int& error) {
+                                         std::shared_ptr<ProgramCache> cache, cl_int& error) {
     const auto fusion = std::make_shared<Fusion>();
     fusion->cache = std::move(cache);
     auto fused = fusion->fuse(std::move(commands), std::move(options), error);
@@ -73,7 +73,7 @@ class Fusion final : public Derivation {
                                   cl_int& error) {
     std::shared_ptr<Recording> fused = wanted ? nullptr : commands->clone(error);
     if (wanted) {
-      const std::lock_guard<std::mutex> lock(cache->mutex);
+      const std::lock_guard<std::recursive_mutex> lock(cache->mutex);
       Fuser fuser(*commands, *wanted, *cache);
       if ((fused = fuser.run(error)) == nullptr) return nullptr;
       notes = std::move(fuser.notes);

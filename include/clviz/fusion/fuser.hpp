@@ -22,7 +22,7 @@ class Fuser {
   std::map<std::pair<std::size_t, cl_uint>, std::pair<std::size_t, cl_uint>> updatable;
   std::vector<cl_mem> promoted;
 
-  Fuser(const Recording& original, const FusionOptions& options, FusionCache& cache)
+  Fuser(const Recording& original, const FusionOptions& options, ProgramCache& cache)
       : original_(original), options_(options), cache_(cache), limits_(original.target()) {
     if (options.across_groups) shape_.emplace(original.target(), options.persistent);
   }
@@ -223,7 +223,7 @@ class Fuser {
 
   FusionNote add_merged(const Merged& merged, Vertex first, Vertex end) {
     const Stage& start = *merged.stages.front();
-    const FusionCache::Built built = cache_.build(merged.source, start.program->options);
+    const ProgramCache::Built built = cache_.build(merged.source, start.program->options);
     if (built.program == nullptr) return failure(merged, "the fused kernel did not build: " + built.failure, built.log);
     cl_int error = CL_SUCCESS;
     FrozenKernel kernel;
@@ -310,7 +310,7 @@ class Fuser {
 
   const Recording& original_;
   const FusionOptions& options_;
-  FusionCache& cache_;
+  ProgramCache& cache_;
   Limits limits_;
   std::optional<persistent::Shape> shape_;
   std::deque<Stage> stages_;

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "clviz/fusion/programs.hpp"
+#include "clviz/replay/programs.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -61,7 +61,7 @@ std::string number_from_bits(const Type& type, Bits bits) {
 
 /// One copy of some of a program's functions.
 struct Rewriter {
-  const FusableProgram& program;
+  const DeviceProgram& program;
   std::string shared;    ///< The prefix of the program's types and constants.
   std::string own;       ///< The prefix of the functions.
   std::string replaced;  ///< The built-in functions that take that prefix too, between spaces.
@@ -150,14 +150,10 @@ class Preamble {
   std::string text() const { return extensions_ + declarations_; }
 
   /// Adds the program the first time.
-  std::string prefix_of(const FusableProgram& program) {
+  std::string prefix_of(const DeviceProgram& program) {
     const auto [known, is_new] = prefixes_.try_emplace(&program, fmt::format("clviz_p{}_", prefixes_.size()));
     if (!is_new) return known->second;
-    for (const auto& [macro, value] : program.assumed) {
-      declarations_ +=
-          fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
-                      value.empty() ? fmt::format("defined({})", macro) : fmt::format("{} != {}", macro, value), macro);
-    }
+    declarations_ += program.assumptions();
     const Rewriter rewriter{program, known->second, known->second, ""};
     for (const TokenRange& range : program.unit->others) {
       const Token& first = (*program.unit)[range.first];
@@ -172,7 +168,7 @@ class Preamble {
   }
 
  private:
-  std::map<const FusableProgram*, std::string> prefixes_;
+  std::map<const DeviceProgram*, std::string> prefixes_;
   std::string extensions_, declarations_;
 };
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "clviz/fusion/options.hpp"
-#include "clviz/fusion/programs.hpp"
+#include "clviz/replay/programs.hpp"
 #include "clviz/replay/step.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
@@ -29,12 +29,12 @@ struct Stage {
   std::size_t command;
   const Step* step;
   Grid grid;
-  std::shared_ptr<const FusableProgram> program;
+  std::shared_ptr<const DeviceProgram> program;
   const Function* kernel = nullptr;
   std::vector<Argument> arguments;
   Reading reading;  ///< Its doubt says why the launch cannot be fused at all.
 
-  Stage(std::size_t index, const Step& launch, const FusionOptions& options, FusionCache& cache)
+  Stage(std::size_t index, const Step& launch, const FusionOptions& options, ProgramCache& cache)
       : command(index), step(&launch) {
     const FrozenKernel& frozen = launch.kernel();
     if (frozen.info->program == nullptr) {
@@ -56,7 +56,7 @@ struct Stage {
       arguments.push_back(classify(at, is_updatable));
       integers.push_back(arguments.back().as == Passed::constant && !reading.doubt ? integer_value(at) : std::nullopt);
     }
-    if (!reading.doubt) reading = FusionCache::read(*program, *kernel, grid, integers);
+    if (!reading.doubt) reading = ProgramCache::read(*program, *kernel, grid, integers);
     if (reading.repeats_effect != 0)
       reading.doubt.raise(reading.repeats_effect, "it multiplies into an element whose index may have a side effect");
   }

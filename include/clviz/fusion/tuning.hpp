@@ -64,7 +64,7 @@ inline std::string outline_of(const Recording& fused) {
 
 /// `commands` is finalized and nobody else has it. Null on failure.
 inline std::shared_ptr<Recording> keep_fastest(const std::shared_ptr<Recording>& commands, const FusionOptions& options,
-                                               const std::shared_ptr<FusionCache>& cache, cl_int& error) {
+                                               const std::shared_ptr<ProgramCache>& cache, cl_int& error) {
   const char* const call = "clviz::fuse_fastest";
   std::vector<cl_mem> buffers;
   if (const Fault fault = Trial::list_buffers(*commands, buffers))

@@ -39,6 +39,7 @@ class UserName {
 struct QueueInfo {
   std::uint64_t serial = 0;  ///< From 1, never reused.
   bool in_order = true;
+  bool is_remote = false;
   const void* device = nullptr;
   UserName name;
 };

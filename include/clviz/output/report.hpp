@@ -9,6 +9,7 @@
 
 #include "clviz/analysis/advice.hpp"
 #include "clviz/analysis/races.hpp"
+#include "clviz/analysis/round_trips.hpp"
 #include "clviz/output/escape.hpp"
 #include "clviz/output/labels.hpp"
 #include "clviz/output/sink.hpp"
@@ -27,7 +28,8 @@ inline std::string bytes_text(Word bytes) {
 
 class ReportWriter {
  public:
-  ReportWriter(const SnapshotData& data, Sink& out) : data_(data), out_(out), timing_(analyze_time(data)) {}
+  ReportWriter(const SnapshotData& data, Sink& out)
+      : data_(data), out_(out), timing_(analyze_time(data)), round_trips_(data) {}
 
   void print() {
     tally();
@@ -115,8 +117,34 @@ class ReportWriter {
     return time ? duration_text(*time) : "unavailable";
   }
 
+  /// What the host spent in OpenCL while the device did nothing.
+  std::optional<Duration> time_in_transit() const {
+    if (!timing_.busy) return std::nullopt;
+    return std::max(*timing_.submitting + *timing_.waiting - *timing_.busy, Duration());
+  }
+  bool is_bound_by_round_trips() const {
+    return round_trips_.dominate() && (!timing_.busy || time_in_transit() > timing_.busy);
+  }
+
+  std::string round_trip_advice() const {
+    const std::string time =
+        !timing_.busy
+            ? ""
+            : fmt::format(", about {}", duration_text(Duration(time_in_transit()->count() /
+                                                               static_cast<Duration::rep>(round_trips_.total) *
+                                                               static_cast<Duration::rep>(round_trips_.avoidable))));
+    return fmt::format(
+        "Worth capturing: on a remote device each dependent command is a round trip, and a replay is one. "
+        "Capturing what lies between transfers and waits would save {} of {} round trips{}. The longest such run is {} "
+        "commands from {}.",
+        round_trips_.avoidable, round_trips_.total, time, round_trips_.longest_run,
+        command(round_trips_.longest_start));
+  }
+
   void print_bound() {
     out_ << "\nTime\n";
+    if (is_bound_by_round_trips())
+      print_item(timing_.busy ? "Bound by round trips." : "Likely bound by round trips, going by their number.");
     if (!timing_.elapsed) {
       return print_item(
           fmt::format("Not measured, so what bounds the program is unavailable; set GraphOptions::timing. It made {} "
@@ -126,11 +154,11 @@ class ReportWriter {
     const Duration in_kernels = kernels_.time.value_or(Duration()) + replays_.time.value_or(Duration());
     const Duration in_transfers = transfers_.time.value_or(Duration());
     const Duration longest = std::max({in_kernels, in_transfers, *timing_.submitting});
-    if (timing_.busy) {
+    if (timing_.busy && !is_bound_by_round_trips()) {
       print_item(fmt::format("Bound by {}.", longest == *timing_.submitting ? "launches"
                                              : longest == in_kernels        ? "kernels"
                                                                             : "transfers"));
-    } else {
+    } else if (!timing_.busy) {
       print_item("Device times are unavailable: the queues have no profiling, or the driver gives no real timestamps.");
     }
     print_item(fmt::format("Elapsed {}. The host spent {} submitting, {} waiting, and the rest outside OpenCL.",
@@ -201,7 +229,8 @@ class ReportWriter {
   void print_findings() {
     const std::vector<Finding> findings = std::move(Advisor(data_, timing_).findings);
     out_ << "\nAdvice\n";
-    if (findings.empty()) print_item("Nothing to suggest.");
+    if (round_trips_.dominate()) print_item(round_trip_advice(), "  - ");
+    if (findings.empty() && !round_trips_.dominate()) print_item("Nothing to suggest.");
     for (std::size_t at = 0; at < std::min(findings.size(), max_rows); ++at) print_item(text_of(findings[at]), "  - ");
     if (findings.size() > max_rows) print_item(fmt::format("And {} lesser findings.", findings.size() - max_rows));
   }
@@ -228,6 +257,7 @@ class ReportWriter {
   const SnapshotData& data_;
   Sink& out_;
   Timing timing_;
+  RoundTrips round_trips_;
   Totals all_, kernels_, transfers_, replays_;
   Table by_name_, by_scope_;
 };

@@ -185,8 +185,8 @@ class SnapshotBuilder {
     if (log.index == no_index) {
       log.index = count_of(data_->queues);
       std::string name = chunk.queue->name.get();
-      data_->queues.push_back(
-          {name.empty() ? "q" + std::to_string(log.index) : std::move(name), chunk.queue->in_order});
+      data_->queues.push_back({name.empty() ? "q" + std::to_string(log.index) : std::move(name), chunk.queue->in_order,
+                               chunk.queue->is_remote});
       data_->devices.push_back(chunk.queue->device);
       ordering_.add_queue(chunk.queue->in_order, log.most_records);
       reserve_large(log.stamps, log.most_records);

@@ -62,7 +62,7 @@ struct QueueState : Tracked {
   std::vector<std::unique_ptr<Log>> logs;
 
   std::shared_ptr<Capture> capture;
-  std::shared_ptr<void> fusion_cache;
+  std::shared_ptr<void> program_cache;
 
   std::shared_ptr<Capture> current_capture() {
     if (!capturing) return nullptr;

@@ -54,11 +54,11 @@ class QueueTable : public TableOf<QueueState> {
   void drop_owner(QueueState& state) {
     if (--state.owners != 0) return;
     if (const auto capture = state.current_capture()) capture->released(state);
-    std::shared_ptr<void> fusion_cache;
+    std::shared_ptr<void> program_cache;
     const std::lock_guard<std::mutex> lock(mutex);
     {
       const std::lock_guard<SpinLock> guard(state.lock);
-      fusion_cache.swap(state.fusion_cache);
+      program_cache.swap(state.program_cache);
       for (const auto& log : state.logs) log->rest();
     }
     const Retired oldest = std::exchange(retired_[retirements_++ % retired_.size()], {&state, state.serial});
@@ -105,6 +105,7 @@ class QueueTable : public TableOf<QueueState> {
     auto identity = std::make_shared<QueueInfo>();
     identity->serial = ++serials_;
     identity->device = device_of(queue);
+    identity->is_remote = is_remote(device_of(queue));
     const auto properties = info<cl_command_queue_properties>(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES);
     identity->in_order = (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0;
     return identity;

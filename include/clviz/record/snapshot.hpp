@@ -102,6 +102,7 @@ struct Edge {
 struct RecordedQueue {
   std::string name;
   bool in_order;
+  bool is_remote;
 };
 
 /// A read-only array that keeps its snapshot alive.

@@ -23,7 +23,8 @@ inline constexpr char stale_event[] =
 struct SpecialEvent : Tracked {
   /// The application's references if all are intercepted. Otherwise clviz holds one, and this never reaches zero.
   std::atomic<std::int64_t> owners{0};
-  std::vector<cl_event> starts;  ///< The retained events of a profiled replay's first commands.
+  std::vector<cl_event> starts;          ///< The retained events of a profiled replay's first commands.
+  cl_device_id remote_device = nullptr;  ///< Of a replay on one.
   std::weak_ptr<Capture> capture;
   Vertex vertex = no_index;  ///< In the capture.
 
@@ -39,8 +40,11 @@ class SpecialEvents : public TableOf<SpecialEvent> {
   static constexpr Singleton singleton = Singleton::special_events;
 
   /// Takes over the references in `starts`.
-  void add_replay(cl_event event, std::vector<cl_event> starts) {
-    add(event, [&](SpecialEvent& special) { special.starts = std::move(starts); });
+  void add_replay(cl_event event, std::vector<cl_event> starts, cl_device_id remote_device) {
+    add(event, [&](SpecialEvent& special) {
+      special.starts = std::move(starts);
+      special.remote_device = remote_device;
+    });
   }
 
   void add_captured(cl_event event, const std::weak_ptr<Capture>& capture, Vertex vertex,
@@ -96,6 +100,7 @@ class SpecialEvents : public TableOf<SpecialEvent> {
   CLVIZ_NOINLINE void remove(SpecialEvent& special) {
     for (cl_event start : std::exchange(special.starts, {})) driver().clReleaseEvent(start);
     if (special.is_captured()) --the<QueueTable>().diversions;
+    special.remote_device = nullptr;
     special.capture.reset();
     special.outcome.reset();
     special.vertex = no_index;
@@ -106,6 +111,18 @@ class SpecialEvents : public TableOf<SpecialEvent> {
   std::vector<cl_event> held_;
   std::size_t sweep_at_ = 8;
 };
+
+/// When its server dies, PoCL-Remote calls the interrupted replay complete, and a wait for it a success.
+inline cl_int true_status(cl_int status, cl_device_id remote_device) {
+  const bool is_lost = status == CL_COMPLETE && remote_device != nullptr &&
+                       info<cl_bool>(driver().clGetDeviceInfo, remote_device, CL_DEVICE_AVAILABLE) == CL_FALSE;
+  return is_lost ? CL_DEVICE_NOT_AVAILABLE : status;
+}
+
+inline cl_device_id remote_device_of(cl_event event) {
+  const SpecialEvent* special = the<SpecialEvents>().find(event);
+  return special != nullptr ? special->remote_device : nullptr;
+}
 
 inline cl_int retain_event(cl_event event) {
   if (SpecialEvent* special = the<SpecialEvents>().find(event)) ++special->owners;

@@ -73,11 +73,15 @@ inline cl_int finish(cl_command_queue queue, Site site = {}) {
   if (const auto capture = state != nullptr ? state->current_capture() : nullptr) {
     if (const cl_int refusal = capture->before_wait(Op::finish, site)) return refusal;
   }
-  if (state == nullptr || !state->watched) return from_driver(driver().clFinish(queue), name_of(Op::finish));
+  const auto wait = [queue, is_remote_queue = state != nullptr && state->info->is_remote] {
+    return from_driver(true_status(driver().clFinish(queue), is_remote_queue ? device_of(queue) : nullptr),
+                       name_of(Op::finish));
+  };
+  if (state == nullptr || !state->watched) return wait();
   const std::uint64_t serial = state->serial;
   const Stamp horizon = state->committed;
   const std::int64_t start = state->timed ? host_now() : 0;
-  const cl_int error = from_driver(driver().clFinish(queue), name_of(Op::finish));
+  const cl_int error = wait();
   if (recording_compiled && error == CL_SUCCESS) {
     keep_books([&] {
       const Stamp stamp = stamp_now();
@@ -93,7 +97,11 @@ inline cl_int wait_for_events(cl_uint count, const cl_event* events, Site site =
   if (const cl_int refusal = real.resolve_for_wait(Op::wait_for_events, site)) return refusal;
   events = real.data();
   const AwaitedEvents awaited({events, count});
-  const cl_int error = from_driver(driver().clWaitForEvents(count, events), name_of(Op::wait_for_events));
+  cl_device_id remote_device = nullptr;
+  for (cl_uint at = 0; events != nullptr && at < count && remote_device == nullptr; ++at)
+    remote_device = remote_device_of(events[at]);
+  const cl_int error =
+      from_driver(true_status(driver().clWaitForEvents(count, events), remote_device), name_of(Op::wait_for_events));
   if (error == CL_SUCCESS) awaited.log(Op::wait_for_events, site);
   return error;
 }
@@ -113,6 +121,8 @@ inline cl_int query_event(cl_event event, cl_event_info name, size_t size, void*
   if (error == CL_SUCCESS && name == CL_EVENT_COMMAND_EXECUTION_STATUS && value != nullptr) {
     cl_int status = 0;
     std::memcpy(&status, value, sizeof status);
+    status = true_status(status, remote_device_of(event));
+    std::memcpy(value, &status, sizeof status);
     if (status == CL_COMPLETE) AwaitedEvents({&event, 1}).log(Op::poll, site);
   }
   return error;
@@ -128,9 +138,11 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
     Site site;
     FoundEvent event;
     SpecialEvent* special;  ///< Held, so that it is still special in the callback.
+    cl_device_id remote_device;
 
     static void CL_CALLBACK run(cl_event done, cl_int outcome, void* self) {
       const std::unique_ptr<Relay> relay(static_cast<Relay*>(self));
+      outcome = true_status(outcome, relay->remote_device);
       // Which thread a driver lends is an accident, so a callback inherits neither its waits nor its scopes.
       ThreadState& thread = this_thread();
       const auto id = std::exchange(thread.id, thread.id | in_callback);
@@ -150,7 +162,9 @@ inline cl_int set_event_callback(cl_event event, cl_int status, EventCallback ca
     keep_books([&] {
       const FoundEvent found = the<QueueTable>().host.watched ? find_event(event) : FoundEvent();
       SpecialEvent* special = interception() == Interception::process ? the<SpecialEvents>().find(event) : nullptr;
-      if (found.queue != nullptr || special != nullptr) relay = new Relay{callback, data, site, found, special};
+      cl_device_id remote_device = remote_device_of(event);
+      if (found.queue != nullptr || special != nullptr || remote_device != nullptr)
+        relay = new Relay{callback, data, site, found, special, remote_device};
       if (special != nullptr) ++special->owners;
     });
   }

@@ -2,6 +2,7 @@
 // the device reports decides their signatures, whatever the headers say.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -70,8 +71,9 @@ class NativeBuffer {
   explicit operator bool() const { return handle_ != nullptr; }
   void reset() { handle_.reset(); }
 
-  /// Records and finalizes `plan`. On failure there is no buffer.
-  cl_int build(const NativeSupport& support, cl_command_queue queue, const Steps& steps, const Plan& plan) {
+  /// Records and finalizes `plan`, asking for the command of each step. On failure there is no buffer.
+  cl_int build(const NativeSupport& support, cl_command_queue queue, const Plan& plan,
+               const std::function<cl_int(Index, Storable&)>& command_of) {
     handle_.reset();
     // Older revisions refuse a buffer that is still pending, and some drivers think it is for a moment too long.
     const cl_ulong simultaneous[] = {khr::buffer_flags, khr::simultaneous_use, 0};
@@ -88,7 +90,8 @@ class NativeBuffer {
       const Plan::Item& item = plan.items[at];
       waits.clear();
       for (Index wait = 0; wait < item.wait_count; ++wait) waits.push_back(points[plan.waits[item.first_wait + wait]]);
-      const Storable command = item.step != no_index ? steps[item.step]->command() : Barrier{};
+      Storable command = Barrier{};
+      if (item.step != no_index && (error = command_of(item.step, command)) != CL_SUCCESS) return error;
       const NativeCall call{support, made, op_of(command), waits, &points[at]};
       error = std::visit([&](const auto& one) { return record(one, call); }, command);
       if (error != CL_SUCCESS) return fail_in_driver(error, name_of(call.op));

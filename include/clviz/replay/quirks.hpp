@@ -36,9 +36,15 @@ inline Choice choose_backend(Backend wanted, const Target& target, const NativeS
   if (support.version < khr::version_without_pending && (support.capabilities & khr::can_run_simultaneously) == 0) {
     return {false, "The driver cannot enqueue a command buffer while an earlier replay is pending."};
   }
+  const bool is_cpu = (target.limit<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+  if (is_remote(target.device)) {
+    // With other drivers behind it, the server refuses buffers, hangs, or picks other work-group sizes.
+    if (is_cpu && text_info(driver().clGetDeviceInfo, target.device, CL_DRIVER_VERSION).rfind("7.1", 0) == 0)
+      return {true, "The device is remote, so its server keeps the commands."};
+    return {false, "A remote server's command buffers are known to work only with PoCL 7.1's CPU driver."};
+  }
   if (wanted == Backend::native) return {true, "The driver's command buffers were asked for."};
 
-  const bool is_cpu = (target.limit<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
   if (is_cpu && target.is_pocl()) {
     if (support.version < khr::version_with_properties)
       return {false, "This PoCL leaves a command buffer unusable once an event that it waits for has failed."};

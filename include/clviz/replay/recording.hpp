@@ -3,8 +3,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -14,6 +16,7 @@
 #include "clviz/record/object_names.hpp"
 #include "clviz/record/submit.hpp"
 #include "clviz/replay/quirks.hpp"
+#include "clviz/replay/remote.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
@@ -80,6 +83,7 @@ class Recording {
     if (const ScopeInfo* scope = this_thread().scope)
       base_scope_ = std::static_pointer_cast<const ScopeInfo>(scope->shared_from_this());
     add_queue(queue);
+    if (is_remote(target.device)) remote_.emplace(target, support_, programs());
   }
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
@@ -96,6 +100,7 @@ class Recording {
   const Target& target() const { return target_; }
   const CommandBufferOptions& options() const { return options_; }
   const Choice& choice() const { return choice_; }
+  std::shared_ptr<ProgramCache> programs() const { return ProgramCache::of(queue(), target_); }
   const Steps& steps() const { return steps_; }
   const Ordering& ordering() const { return ordering_; }
   const RecordedQueue& recorded_queue(Index queue) const { return queues_[queue]; }
@@ -109,8 +114,8 @@ class Recording {
   Index add_queue(cl_command_queue queue) {
     const QueueState* state = the<QueueTable>().find(queue);
     std::string name = state != nullptr ? state->info->name.get() : "";
-    queues_.push_back(
-        {name.empty() ? "q" + std::to_string(queues_.size()) : std::move(name), is_in_order(properties_of(queue))});
+    queues_.push_back({name.empty() ? "q" + std::to_string(queues_.size()) : std::move(name),
+                       is_in_order(properties_of(queue)), is_remote(target_.device)});
     ordering_.add_queue(queues_.back().in_order, 0);
     return count_of(queues_) - 1;
   }
@@ -155,7 +160,7 @@ class Recording {
     sibling->queues_[0].name = queues_[0].name;
     queue = in_order == queues_[0].in_order ? 0 : 1;
     if (queue == 0) return sibling;
-    sibling->queues_.push_back({queues_[0].name, in_order});
+    sibling->queues_.push_back({queues_[0].name, in_order, queues_[0].is_remote});
     sibling->ordering_.add_queue(in_order, 0);
     return sibling;
   }
@@ -166,7 +171,7 @@ class Recording {
     auto copy = make_sibling(queues_[0].in_order, place.queue);
     Vertex ignored = 0;
     error = steps_.empty() ? CL_SUCCESS : copy->add_all(*this, place, ignored);
-    if (error == CL_SUCCESS) error = copy->finalize();
+    if (error == CL_SUCCESS) error = copy->finalize(false);
     return error == CL_SUCCESS ? copy : nullptr;
   }
 
@@ -175,6 +180,7 @@ class Recording {
     std::tie(queues_, ordering_, steps_, dag_, emulation_, native_, choice_) =
         std::forward_as_tuple(std::move(other.queues_), std::move(other.ordering_), std::move(other.steps_), other.dag_,
                               std::move(other.emulation_), other.native_, other.choice_);
+    remote_ = std::move(other.remote_);
     info_.reset();
   }
 
@@ -198,11 +204,14 @@ class Recording {
     return CL_SUCCESS;
   }
 
-  cl_int finalize() {
+  /// The driver's buffer is otherwise made at the first replay.
+  cl_int finalize(bool prepares_native = true) {
     if (dag_ != nullptr)
       return fail(CL_INVALID_OPERATION, "clFinalizeCommandBufferKHR", "the buffer is already finalized.");
     emulation_ = Emulation(steps_, ordering_.dag(), target_.context);
-    if (const cl_int error = incomplete_ == 0 ? prepare_native() : CL_SUCCESS) return error;
+    if (const cl_int error =
+            incomplete_ == 0 && prepares_native ? prepare_native(queue(), queue_properties_) : CL_SUCCESS)
+      return error;
     dag_ = std::make_shared<Dag>(ordering_.dag());
     return CL_SUCCESS;
   }
@@ -210,8 +219,8 @@ class Recording {
   /// Checks a launch or other command, and makes its step. A launch's own kernel object has its arguments.
   cl_int make_step(Storable command, FrozenKernel kernel, Provenance source, const char* call,
                    std::unique_ptr<const Step>& step) const {
-    const Checks checks(target_);
     std::array<size_t, 3> required{};
+    const Checks checks(target_, remote_ && kernel.info != nullptr ? remote_->required_group(*kernel.info) : required);
     if (auto* launch = std::get_if<NDRange>(&command)) {
       launch->kernel = kernel.own.get();
       // Older drivers insist on being told the size that the kernel requires.
@@ -227,11 +236,17 @@ class Recording {
   cl_int make_own_kernel(FrozenKernel& kernel) const {
     cl_int error = CL_SUCCESS;
     auto* program = info<cl_program>(clGetKernelInfo, kernel.original(), CL_KERNEL_PROGRAM);
+    const auto shared = shared_kernels_.find({program, kernel.info->name});
+    if (shared != shared_kernels_.end()) {
+      kernel.own = shared->second;
+      return kernel.bind(Arguments(kernel.arguments.size()));
+    }
     cl_kernel own = driver().clCreateKernel(program, kernel.info->name.c_str(), &error);
     if (error == CL_INVALID_PROGRAM && target_.version() >= 210)
       own = driver().clCloneKernel(kernel.original(), &error);
     if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateKernel");
     kernel.own.reset(own, driver().clReleaseKernel);
+    if (remote_) shared_kernels_[{program, kernel.info->name}] = kernel.own;
     return kernel.bind(Arguments(kernel.arguments.size()));
   }
 
@@ -239,6 +254,7 @@ class Recording {
   void replace(std::size_t index, std::unique_ptr<const Step> step) {
     if (!steps_[index]->kernel().arguments.is_complete() && step->kernel().arguments.is_complete()) --incomplete_;
     native_.reset();
+    if (remote_) remote_->reset();
     info_.reset();
     emulation_.refresh(index, *step);
     steps_[index] = std::move(step);
@@ -300,7 +316,7 @@ class Recording {
     steps_.push_back(std::move(step));
     if (steps_.back()->launch() != nullptr) last_launch_[steps_.back()->kernel().original()] = steps_.size() - 1;
     if (!steps_.back()->kernel().arguments.is_complete()) ++incomplete_;
-    if (choice_.is_native && !support_.has(op_of(steps_.back()->command()))) {
+    if (choice_.is_native && !remote_ && !support_.has(op_of(steps_.back()->command()))) {
       choice_ = {false, "The buffer has a command that the driver's command buffers cannot hold."};
     }
   }
@@ -356,30 +372,40 @@ class Recording {
   }
 
   /// Drivers do not make an empty buffer obey its wait list, so that is left to the emulation.
-  cl_int prepare_native() {
-    const Plan& plan = emulation_.plan(is_in_order(queue_properties_));
-    if (!choice_.is_native || native_ || plan.items.empty()) return CL_SUCCESS;
-    const cl_int error = native_.build(support_, queue_.get(), steps_, plan);
-    if (error == CL_SUCCESS || options_.backend == Backend::native) return error;
+  cl_int prepare_native(cl_command_queue on, cl_command_queue_properties flags) {
+    const Plan& plan = emulation_.plan(is_in_order(flags));
+    if (plan.items.empty() || (!remote_ && (!choice_.is_native || native_))) return CL_SUCCESS;
+    const cl_int error = remote_ ? remote_->prepare(steps_, on, flags, choice_.is_native)
+                                 : native_.build(support_, on, plan, [&](Index step, Storable& command) {
+                                     return command = steps_[step]->command(), CL_SUCCESS;
+                                   });
+    if (error == CL_SUCCESS || error == CL_DEVICE_NOT_AVAILABLE || options_.backend == Backend::native ||
+        !choice_.is_native)
+      return error;
     choice_ = {false, "The driver refused the command buffer."};
-    return CL_SUCCESS;
+    return prepare_native(on, flags);
   }
 
   cl_int replay(const Call& call, cl_command_queue_properties flags) {
     const bool is_timed = call.event != nullptr && (flags & CL_QUEUE_PROFILING_ENABLE) != 0;
+    const bool is_remote_work = remote_ && !emulation_.plan(true).items.empty();
     // Drivers take only a queue like the first, and their timestamps do not span a replay. On an out-of-order queue,
     // PoCL's event waits for unrelated commands too.
-    const bool suits_native =
-        choice_.is_native && flags == queue_properties_ && !is_timed && (call.event == nullptr || is_in_order(flags));
-    if (const cl_int error = suits_native ? prepare_native() : CL_SUCCESS) return error;
+    const bool suits_native = !remote_ && choice_.is_native && flags == queue_properties_ && !is_timed &&
+                              (call.event == nullptr || is_in_order(flags));
+    if (const cl_int error =
+            suits_native || is_remote_work ? prepare_native(remote_ ? call.queue : queue(), flags) : CL_SUCCESS)
+      return error;
     std::vector<cl_event> starts;
-    const cl_int error = suits_native && native_
+    const cl_int error = is_remote_work ? remote_->replay(steps_, call, flags, is_timed ? &starts : nullptr)
+                         : suits_native && native_
                              ? native_.replay(call)
                              : emulation_.replay(steps_, call, is_in_order(flags), is_timed ? &starts : nullptr);
     if (error != CL_SUCCESS) {
       for (cl_event start : starts) driver().clReleaseEvent(start);
     } else if (call.event != nullptr) {
-      keep_books([&] { the<SpecialEvents>().add_replay(*call.event, std::move(starts)); });
+      keep_books(
+          [&] { the<SpecialEvents>().add_replay(*call.event, std::move(starts), remote_ ? target_.device : nullptr); });
     }
     return error;
   }
@@ -408,6 +434,9 @@ class Recording {
   std::shared_ptr<const Dag> dag_;  ///< Null until finalized.
   Emulation emulation_;
   NativeBuffer native_;
+  std::optional<RemoteReplay> remote_;
+  /// On a remote device, the one object for all launches of a kernel.
+  mutable std::map<std::pair<cl_program, std::string>, std::shared_ptr<_cl_kernel>> shared_kernels_;
   std::shared_ptr<const ReplayInfo> info_;
 };
 

@@ -88,15 +88,17 @@ class Nesting {
   unsigned& depth_;
 };
 
-/// The value of an `#if` line whose macros have been expanded.
+/// The value of a constant expression whose macros have been expanded, such as an `#if` line.
 class Condition {
  public:
   Condition(const Tokens& tokens, unsigned line, Doubt& doubt) : tokens_(tokens), line_(line), doubt_(doubt) {}
 
-  bool holds() {
+  bool holds() { return number() != 0; }
+
+  std::int64_t number() {
     const Value value = choice();
     if (at_ != tokens_.size() || !value.number) doubt_.raise(line_, "a condition cannot be worked out");
-    return value.number.value_or(0) != 0;
+    return value.number.value_or(0);
   }
 
  private:

@@ -8,11 +8,6 @@
 CLVIZ_BEGIN_NAMESPACE
 namespace detail::persistent {
 
-/// The built-in functions that `work_item_source` has a version of.
-inline constexpr const char* work_item_functions =
-    " get_work_dim get_global_id get_global_size get_global_offset get_local_id get_local_size "
-    "get_enqueued_local_size get_group_id get_num_groups get_global_linear_id get_local_linear_id ";
-
 /// A resident work-group runs a stage in chunks. A chunk is `slots` of the stage's own groups, side by side.
 inline constexpr const char* work_item_source = R"(
 typedef struct {

@@ -1,5 +1,7 @@
-// The programs of the kernels to fuse, as the reader sees them on one device.
+// Programs as the reader sees them on one device, and those that clviz builds from them.
 #pragma once
+
+#include <fmt/format.h>
 
 #include <map>
 #include <memory>
@@ -10,17 +12,23 @@
 #include <vector>
 
 #include "clviz/commands/checks.hpp"
+#include "clviz/record/queues.hpp"
 #include "clviz/source/reader.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
-struct FusableProgram {
+/// The built-in functions that tell a work-item where it is.
+inline constexpr const char* work_item_functions =
+    " get_work_dim get_global_id get_global_size get_global_offset get_local_id get_local_size "
+    "get_enqueued_local_size get_group_id get_num_groups get_global_linear_id get_local_linear_id ";
+
+struct DeviceProgram {
   std::shared_ptr<const ProgramText> text;
   std::unique_ptr<Unit> unit;
   Doubt doubt;
   std::string options;  ///< Those that are not about the preprocessor or warnings, sorted.
-  /// What the compiler was taken to define. The fused source fails to build if it does not agree.
+  /// What the compiler was taken to define.
   std::map<std::string, std::string> assumed;
   std::set<std::string_view> names;  ///< All that it declares at the top level.
 
@@ -28,7 +36,7 @@ struct FusableProgram {
                    Reading>
       readings;
 
-  FusableProgram(std::shared_ptr<const ProgramText> source, const Target& target) : text(std::move(source)) {
+  DeviceProgram(std::shared_ptr<const ProgramText> source, const Target& target) : text(std::move(source)) {
     std::set<std::string> kept;
     for (std::string option : split_options(text->options)) {
       // PoCL reports these two as it passes them to its compiler, and refuses them in that form.
@@ -51,7 +59,18 @@ struct FusableProgram {
 
   bool has_option(std::string_view option) const { return is_among(option, " " + options); }
 
-  /// What starts a function of the fused source. `static` came with OpenCL C 1.2.
+  /// Directives that fail a build unless the compiler defines what the reader took it to.
+  std::string assumptions() const {
+    std::string out;
+    for (const auto& [macro, value] : assumed) {
+      out +=
+          fmt::format("#if {}\n#error the compiler does not define {} as expected\n#endif\n",
+                      value.empty() ? fmt::format("defined({})", macro) : fmt::format("{} != {}", macro, value), macro);
+    }
+    return out;
+  }
+
+  /// What starts a function of a generated source. `static` came with OpenCL C 1.2.
   const char* inline_words() const {
     return has_option("-cl-std=CL1.1") ? "__attribute__((always_inline)) "
                                        : "static inline __attribute__((always_inline)) ";
@@ -116,26 +135,37 @@ struct FusableProgram {
   }
 };
 
-/// Keeps what fusing the same commands again would work out and build again.
-class FusionCache {
+/// Keeps what the same commands would work out and build again.
+class ProgramCache {
  public:
-  std::mutex mutex;
+  std::recursive_mutex mutex;
 
-  explicit FusionCache(const Target& target) : target_(target) {}
+  explicit ProgramCache(const Target& target) : target_(target) {}
 
-  std::shared_ptr<const FusableProgram> read(const std::shared_ptr<const ProgramText>& text) {
+  /// It lives as long as the queue. A queue whose release clviz would not see gets a new one each time.
+  static std::shared_ptr<ProgramCache> of(cl_command_queue queue, const Target& target) {
+    auto made = std::make_shared<ProgramCache>(target);
+    QueueState* state = the<QueueTable>().find(queue);
+    if (state == nullptr) return made;
+    const std::lock_guard<SpinLock> guard(state->lock);
+    if (state->owners <= 0) return made;
+    if (state->program_cache == nullptr) state->program_cache = made;
+    return std::static_pointer_cast<ProgramCache>(state->program_cache);
+  }
+
+  std::shared_ptr<const DeviceProgram> read(const std::shared_ptr<const ProgramText>& text) {
     if (read_.size() > max_entries) read_.clear();
     auto& known = read_[text.get()];
-    if (known == nullptr) known = std::make_shared<FusableProgram>(text, target_);
+    if (known == nullptr) known = std::make_shared<DeviceProgram>(text, target_);
     return known;
   }
 
   /// What a launch of one of the program's kernels touches. The program keeps the answers, since layers repeat.
-  static const Reading& read(const FusableProgram& program, const Function& kernel, const Grid& grid,
+  static const Reading& read(const DeviceProgram& program, const Function& kernel, const std::optional<Grid>& grid,
                              const std::vector<std::optional<std::int64_t>>& integers) {
     if (program.readings.size() > max_entries) program.readings.clear();
-    const auto [known, is_new] =
-        program.readings.try_emplace({&kernel, grid.global, grid.local, grid.offset, integers});
+    const Grid key = grid.value_or(Grid{all_zero});
+    const auto [known, is_new] = program.readings.try_emplace({&kernel, key.global, key.local, key.offset, integers});
     if (is_new) known->second = Reader::read(*program.unit, kernel, grid, integers);
     return known->second;
   }
@@ -170,7 +200,7 @@ class FusionCache {
   static constexpr std::size_t max_entries = 256;
 
   Target target_;
-  std::map<const ProgramText*, std::shared_ptr<const FusableProgram>> read_;
+  std::map<const ProgramText*, std::shared_ptr<const DeviceProgram>> read_;
   std::map<std::string, Built> built_;
 };
 
