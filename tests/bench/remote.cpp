@@ -46,7 +46,9 @@ void print_rows(const std::string& title, const clviz::Queue& queue, const Work&
   const Work replay = [&] { queue.enqueueCommandBuffer(commands); };
   direct(), finish();
   const double first = bench::nanoseconds([&] { commands = queue.capture(direct), replay(), finish(); });
-  const clviz::CommandBuffer fused = clviz::fuse(commands);
+  clviz::FusionOptions options;
+ options.across_groups = true;
+ const clviz::CommandBuffer fused = clviz::fuse(commands, options);
   for (const int delay : {0, 1000}) {
     test::Relay::get().delay = std::chrono::microseconds(delay);
     const double direct_time = bench::medians_in_turn({direct}, finish)[0];
@@ -93,10 +95,8 @@ int main() {
       "| Replays to repay | First capture and run |\n|---|---|---|---|---|---|---|---|---|---|\n");
   const clviz::Queue queue(graph, cl::Context(device));
   for (const std::size_t stages : {10U, 374U}) print_chain(queue, stages);
-  for (const std::size_t channels : {32U, 64U}) {
-    const tower::Network network(device, tower::Model(40, channels));
-    tower::Workspace workspace(graph, network, 1);
-    workspace.forward(tower::Floats(tower::input_planes * tower::squares));
-    print_rows(fmt::format("tower, 40 x {}", channels), workspace.queue(), [&] { workspace.enqueue_layers(1); });
-  }
+  const tower::Network network(device, tower::Model(40, 32));
+ tower::Workspace workspace(graph, network, 1);
+workspace.forward(tower::Floats(tower::input_planes * tower::squares));
+    print_rows("tower, 40 x 32", workspace.queue(), [&] { workspace.enqueue_layers(1); });
 }

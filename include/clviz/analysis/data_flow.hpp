@@ -17,6 +17,17 @@ struct Dependency {
   const Footprint& memory;
 };
 
+/// In a map from where each run of bytes starts to a run with an `end`: the run that starts at `at`, after splitting
+/// one that holds it, or else the next.
+template <class Runs>
+auto split_run(Runs& runs, Word at) {
+  const auto next = runs.lower_bound(at);
+  if (next == runs.begin() || std::prev(next)->second.end <= at) return next;
+  const auto rest = runs.emplace_hint(next, at, std::prev(next)->second);
+  std::prev(rest)->second.end = at;
+  return rest;
+}
+
 class DataFlow {
  public:
   /// Visits dependencies in the order of `to`. One pair may come several times.
@@ -43,15 +54,6 @@ class DataFlow {
   };
   using Runs = std::map<Word, Run>;
 
-  /// The run that starts at `at`, after splitting one that holds it, or else the next.
-  static Runs::iterator split(Runs& runs, Word at) {
-    const auto next = runs.lower_bound(at);
-    if (next == runs.begin() || std::prev(next)->second.end <= at) return next;
-    const auto rest = runs.emplace_hint(next, at, std::prev(next)->second);
-    std::prev(rest)->second.end = at;
-    return rest;
-  }
-
   static void add_reader(const SnapshotData& data, std::vector<Index>& readers, Index node) {
     const Index queue = data.nodes[node].data().queue;
     const auto same_queue = std::find_if(readers.begin(), readers.end(), [&](Index other) {
@@ -72,8 +74,8 @@ class DataFlow {
     const auto depend = [&](Index from, bool carries_data) {
       if (from != node) visit(Dependency{from, node, carries_data, memory});
     };
-    const auto last = split(runs, high);
-    const auto first = split(runs, low);
+    const auto last = split_run(runs, high);
+    const auto first = split_run(runs, low);
     if (writes(memory.access) && memory.extent.is_dense()) {
       for (auto run = first; run != last; ++run) {
         if (run->second.writer != no_index) depend(run->second.writer, reads(memory.access));

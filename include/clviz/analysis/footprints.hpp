@@ -28,6 +28,7 @@ class Footprints {
   explicit Footprints(const SnapshotData& data) : data_(data) { pair_maps(); }
 
   Index space_count() const { return count_of(spaces_) + 1; }
+  KernelUses& kernels() { return uses_; }
   /// The map that an unmap ends, or `no_index`.
   Index map_of(Index unmap) const {
     const auto found = maps_.find(unmap);

@@ -22,6 +22,12 @@ class KernelUses {
     return *(recent_uses_ = &known->second);
   }
 
+ const Unit& unit_of(const ProgramText& program) {
+    std::unique_ptr<Unit>& unit = units_[&program];
+    if (unit == nullptr) unit = std::make_unique<Unit>(program.source, program.options, known_without_device);
+    return *unit;
+  }
+
  private:
   static Access declared(const Type& type) {
     if (type.is_image())
@@ -34,9 +40,7 @@ class KernelUses {
     std::vector<Access> uses =
         is_declared ? kernel.declared : std::vector<Access>(kernel.argument_count, Access::read_write);
     if (kernel.program == nullptr) return uses;
-    std::unique_ptr<Unit>& unit = units_[kernel.program.get()];
-    if (unit == nullptr)
-      unit = std::make_unique<Unit>(kernel.program->source, kernel.program->options, known_without_device);
+    const Unit* unit = &unit_of(*kernel.program);
     const Function* function = unit->text.doubt ? nullptr : unit->function(kernel.name);
     if (function == nullptr || function->parameters.size() != uses.size()) return uses;
     const Reading reading = Reader::read(*unit, *function, std::nullopt, {});

@@ -2,8 +2,8 @@
 //
 // `reqd_work_group_size` does not help: without a local size the server refuses such a kernel. But the server takes the
 // largest group that divides the range. So a private variant of the kernel runs on a range that is one group wide and
-// high, and whose depth is a prime above the device's limit. Each layer stands for one of the launch's groups, and
-// the spare ones return at once. The real group counts travel in the global offset, so one build serves every launch.
+// high, and whose depth is a prime too large for a group. Each layer stands for one of the launch's groups, and the
+// spare ones return at once. The real group counts travel in the global offset, so one build serves every launch.
 #pragma once
 
 #include <fmt/format.h>
@@ -39,9 +39,12 @@ class FixedGroups {
     }
     const auto limits = array_info<size_t>(driver().clGetDeviceInfo, target.device, CL_DEVICE_MAX_WORK_ITEM_SIZES);
     if (limits.size() < 3 || sizes[1] * sizes[2] > limits[1]) return std::nullopt;
-    // With fewer layers than compute units, the server would split the groups.
-    const size_t least = std::max<size_t>({count, limits[2] + 1, target.limit<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)});
     made.local = {sizes[0], sizes[1] * sizes[2], 1};
+    // The server shrinks a group that is too large, first by halving a side that is a multiple of 16, and only then by
+    // giving up its depth. With fewer layers than compute units, it would split the groups.
+    const size_t too_deep = made.local[0] % 16 == 0 || made.local[1] % 16 == 0
+        ? limits[2] + 1 : target.limit<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE) / (made.local[0] * made.local[1]) + 1;
+    const size_t least = std::max<size_t>({count, too_deep, 3, target.limit<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)});
     made.global = {made.local[0], made.local[1], prime_from(least)};
     made.depth = sizes[2];
     return made;
