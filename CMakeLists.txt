@@ -6,10 +6,12 @@ project(clviz VERSION ${version} LANGUAGES CXX DESCRIPTION "See, check and repla
 
 option(CLVIZ_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(CLVIZ_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(CLVIZ_BUILD_VULKAN "Build the tests, example and benchmark of the Vulkan replay too" OFF)
 option(CLVIZ_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/clvizVulkan.cmake)
 
 add_library(clviz INTERFACE)
 add_library(clviz::clviz ALIAS clviz)

@@ -5,7 +5,7 @@ install(DIRECTORY include/ TYPE INCLUDE)
 install(TARGETS clviz EXPORT clvizTargets)
 install(EXPORT clvizTargets NAMESPACE clviz:: DESTINATION ${package_dir})
 write_basic_package_version_file(clvizConfigVersion.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
-install(FILES cmake/clvizConfig.cmake ${PROJECT_BINARY_DIR}/clvizConfigVersion.cmake DESTINATION ${package_dir})
+install(FILES cmake/clvizConfig.cmake cmake/clvizVulkan.cmake ${PROJECT_BINARY_DIR}/clvizConfigVersion.cmake DESTINATION ${package_dir})
 
 # Relative to the file itself, so that an unpacked archive works anywhere.
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -18,3 +18,4 @@
 #include "clviz/queue.hpp"
 #include "clviz/scope.hpp"
 #include "clviz/scoped_graph.hpp"
+#include "clviz/vulkan.hpp"

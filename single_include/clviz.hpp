@@ -7362,6 +7362,12 @@ class KernelUses {
     return *(recent_uses_ = &known->second);
   }
 
+  const Unit& unit_of(const ProgramText& program) {
+    std::unique_ptr<Unit>& unit = units_[&program];
+    if (unit == nullptr) unit = std::make_unique<Unit>(program.source, program.options, known_without_device);
+    return *unit;
+  }
+
  private:
   static Access declared(const Type& type) {
     if (type.is_image())
@@ -7374,9 +7380,7 @@ class KernelUses {
     std::vector<Access> uses =
         is_declared ? kernel.declared : std::vector<Access>(kernel.argument_count, Access::read_write);
     if (kernel.program == nullptr) return uses;
-    std::unique_ptr<Unit>& unit = units_[kernel.program.get()];
-    if (unit == nullptr)
-      unit = std::make_unique<Unit>(kernel.program->source, kernel.program->options, known_without_device);
+    const Unit* unit = &unit_of(*kernel.program);
     const Function* function = unit->text.doubt ? nullptr : unit->function(kernel.name);
     if (function == nullptr || function->parameters.size() != uses.size()) return uses;
     const Reading reading = Reader::read(*unit, *function, std::nullopt, {});
@@ -7471,6 +7475,7 @@ class Footprints {
   explicit Footprints(const SnapshotData& data) : data_(data) { pair_maps(); }
 
   Index space_count() const { return count_of(spaces_) + 1; }
+  KernelUses& kernels() { return uses_; }
   /// The map that an unmap ends, or `no_index`.
   Index map_of(Index unmap) const {
     const auto found = maps_.find(unmap);
@@ -7595,6 +7600,17 @@ struct Dependency {
   const Footprint& memory;
 };
 
+/// In a map from where each run of bytes starts to a run with an `end`: the run that starts at `at`, after splitting
+/// one that holds it, or else the next.
+template <class Runs>
+auto split_run(Runs& runs, Word at) {
+  const auto next = runs.lower_bound(at);
+  if (next == runs.begin() || std::prev(next)->second.end <= at) return next;
+  const auto rest = runs.emplace_hint(next, at, std::prev(next)->second);
+  std::prev(rest)->second.end = at;
+  return rest;
+}
+
 class DataFlow {
  public:
   /// Visits dependencies in the order of `to`. One pair may come several times.
@@ -7621,15 +7637,6 @@ class DataFlow {
   };
   using Runs = std::map<Word, Run>;
 
-  /// The run that starts at `at`, after splitting one that holds it, or else the next.
-  static Runs::iterator split(Runs& runs, Word at) {
-    const auto next = runs.lower_bound(at);
-    if (next == runs.begin() || std::prev(next)->second.end <= at) return next;
-    const auto rest = runs.emplace_hint(next, at, std::prev(next)->second);
-    std::prev(rest)->second.end = at;
-    return rest;
-  }
-
   static void add_reader(const SnapshotData& data, std::vector<Index>& readers, Index node) {
     const Index queue = data.nodes[node].data().queue;
     const auto same_queue = std::find_if(readers.begin(), readers.end(), [&](Index other) {
@@ -7650,8 +7657,8 @@ class DataFlow {
     const auto depend = [&](Index from, bool carries_data) {
       if (from != node) visit(Dependency{from, node, carries_data, memory});
     };
-    const auto last = split(runs, high);
-    const auto first = split(runs, low);
+    const auto last = split_run(runs, high);
+    const auto first = split_run(runs, low);
     if (writes(memory.access) && memory.extent.is_dense()) {
       for (auto run = first; run != last; ++run) {
         if (run->second.writer != no_index) depend(run->second.writer, reads(memory.access));
@@ -11160,8 +11167,8 @@ CLVIZ_END_NAMESPACE
 //
 // `reqd_work_group_size` does not help: without a local size the server refuses such a kernel. But the server takes the
 // largest group that divides the range. So a private variant of the kernel runs on a range that is one group wide and
-// high, and whose depth is a prime above the device's limit. Each layer stands for one of the launch's groups, and
-// the spare ones return at once. The real group counts travel in the global offset, so one build serves every launch.
+// high, and whose depth is a prime too large for a group. Each layer stands for one of the launch's groups, and the
+// spare ones return at once. The real group counts travel in the global offset, so one build serves every launch.
 
 #include <fmt/format.h>
 
@@ -11184,6 +11191,16 @@ CLVIZ_END_NAMESPACE
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+/// A program's build options, as a build takes them. PoCL reports some as it passes them to its compiler.
+inline std::vector<std::string> portable_options(const std::string& reported) {
+  std::vector<std::string> options = split_options(reported);
+  for (std::string& option : options) {
+    if (option == "-fdenormal-fp-math=positive-zero") option = "-cl-denorms-are-zero";
+    if (is_among(option.substr(0, 6), " -debug -dwarf ")) option = "-g";
+  }
+  return options;
+}
+
 /// The built-in functions that tell a work-item where it is.
 inline constexpr const char* work_item_functions =
     " get_work_dim get_global_id get_global_size get_global_offset get_local_id get_local_size "
@@ -11204,10 +11221,7 @@ struct DeviceProgram {
 
   DeviceProgram(std::shared_ptr<const ProgramText> source, const Target& target) : text(std::move(source)) {
     std::set<std::string> kept;
-    for (std::string option : split_options(text->options)) {
-      // PoCL reports these two as it passes them to its compiler, and refuses them in that form.
-      if (option == "-fdenormal-fp-math=positive-zero") option = "-cl-denorms-are-zero";
-      if (is_among(option.substr(0, 6), " -debug -dwarf ")) option = "-g";
+    for (const std::string& option : portable_options(text->options)) {
       if (!is_among(option.substr(0, 2), " -D -U -I -W -w ") && option != "-cl-kernel-arg-info") kept.insert(option);
       if (option[0] != '-' || is_among(option, " -x -O0 -cl-opt-disable -cl-std=CLC++ "))
         doubt.raise(0, "it is built with " + option);
@@ -11398,9 +11412,14 @@ class FixedGroups {
     }
     const auto limits = array_info<size_t>(driver().clGetDeviceInfo, target.device, CL_DEVICE_MAX_WORK_ITEM_SIZES);
     if (limits.size() < 3 || sizes[1] * sizes[2] > limits[1]) return std::nullopt;
-    // With fewer layers than compute units, the server would split the groups.
-    const size_t least = std::max<size_t>({count, limits[2] + 1, target.limit<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)});
     made.local = {sizes[0], sizes[1] * sizes[2], 1};
+    // The server shrinks a group that is too large, first by halving a side that is a multiple of 16, and only then by
+    // giving up its depth. With fewer layers than compute units, it would split the groups.
+    const size_t too_deep =
+        made.local[0] % 16 == 0 || made.local[1] % 16 == 0
+            ? limits[2] + 1
+            : target.limit<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE) / (made.local[0] * made.local[1]) + 1;
+    const size_t least = std::max<size_t>({count, too_deep, 3, target.limit<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)});
     made.global = {made.local[0], made.local[1], prime_from(least)};
     made.depth = sizes[2];
     return made;
@@ -18836,4 +18855,902 @@ class ScopedGraph {
   DotOptions options_;
 };
 
+CLVIZ_END_NAMESPACE
+// The way from OpenCL to Vulkan. To run a buffer there, include <clviz/vulkan/replay.hpp> as well.
+
+// A plan as text and as DOT.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <vector>
+
+// What a recording becomes in Vulkan. It needs no Vulkan header or library.
+
+#include <utility>
+#include <vector>
+
+// What will not port to Vulkan as it is.
+
+#include <fmt/format.h>
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+// The objects that a port needs: buffers and images, staging, and the interfaces of the kernels.
+
+#include <fmt/format.h>
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+// Cuts a recording into submissions and finds what must synchronize them.
+//
+// Within a queue, only conflicts in memory order commands. Each command goes on the level after the last that it
+// conflicts with, and one barrier stands between levels, so there are as many as the longest chain of conflicts needs.
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+#include <vector>
+
+// The parts of a porting plan. Flags have the values of Vulkan's, and commands are indexes into the snapshot's nodes.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+CLVIZ_BEGIN_NAMESPACE
+namespace vulkan {
+
+using Flags = std::uint32_t;
+
+namespace stage {
+inline constexpr Flags compute_shader = 0x800, transfer = 0x1000;
+}
+namespace access {
+inline constexpr Flags shader_read = 0x20, shader_write = 0x40, transfer_read = 0x800, transfer_write = 0x1000;
+}
+namespace buffer_usage {
+inline constexpr Flags transfer_source = 1, transfer_target = 2, uniform_texel = 4, storage_texel = 8, storage = 0x20;
+}
+namespace image_usage {
+inline constexpr Flags transfer_source = 1, transfer_target = 2, sampled = 4, storage = 8;
+}
+
+/// A `vkCmdPipelineBarrier` with one `VkMemoryBarrier`. Access masks of zero mean that it only orders execution.
+struct Barrier {
+  std::size_t before;  ///< The command that follows it.
+  Flags source_stages = 0, target_stages = 0;
+  Flags source_access = 0, target_access = 0;
+};
+
+/// One `VkCommandBuffer` and its `vkQueueSubmit`.
+struct Submission {
+  std::size_t queue;  ///< An index into `Snapshot::queues()`.
+  /// In the order to record them, in which independent commands have moved up to share barriers.
+  std::vector<std::size_t> commands = {};
+  bool is_read_by_host = false;  ///< It then ends with a barrier to `VK_ACCESS_HOST_READ_BIT`.
+};
+
+struct Semaphore {
+  static constexpr std::size_t host = ~std::size_t{0};
+
+  std::size_t from, to;  ///< Submissions. `from` is `host` for a user event or an event from outside the recording.
+};
+
+/// A host wait.
+struct Fence {
+  std::vector<std::size_t> submissions;  ///< The last of each queue that it waits for.
+  std::string call;                      ///< With its place.
+};
+
+/// A buffer or image that owns its storage. Sub-buffers become offsets into it.
+struct Resource {
+  std::string name;
+  bool is_image;
+  std::size_t bytes;
+  Flags usage = 0;
+  bool is_mapped = false;  ///< A buffer that needs host-visible memory.
+};
+
+/// A copy through a host-visible buffer.
+struct Staging {
+  std::size_t command, resource, bytes;
+  bool is_to_host;
+};
+
+struct KernelInterface {
+  struct Argument {
+    std::string name;
+    std::string form;  ///< What clspv makes of it by default.
+  };
+  struct Shape {
+    std::array<std::size_t, 3> global, local, groups;  ///< The last two are zero where the driver chose the size.
+    std::size_t count;
+  };
+
+  std::string name;
+  std::vector<Argument> arguments;
+  std::vector<Shape> shapes;
+};
+
+/// Something that will not port as it is.
+struct Obstacle {
+  std::size_t command;  ///< The first that meets it.
+  std::size_t count;
+  std::string place, what, way_round;
+  bool stops_replay;  ///< Otherwise an option or a feature deals with it.
+};
+
+}  // namespace vulkan
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail::porting {
+
+/// Whether Vulkan records a command for it. A buffer is mapped without one, and an image through a copy.
+inline bool is_recorded(const NodeData& node, Footprints& footprints, Index index) {
+  const Op op = node.described().op();
+  if (op == Op::unmap && footprints.map_of(index) != no_index) {
+    const std::vector<Footprint>& mapped = footprints.of(index);
+    return !mapped.empty() && writes(mapped[0].access) &&
+           from_word<const MemoryInfo>(mapped[0].subject)->pixel_size != 0;
+  }
+  return node.launch != nullptr || op == Op::map_image ||
+         (op != Op::native_kernel && !is_map(op) && op != Op::unmap && op != Op::svm_unmap && op != Op::migrate &&
+          !footprints.of(index).empty());
+}
+
+class Schedule {
+ public:
+  std::vector<vulkan::Submission> submissions;
+  std::vector<vulkan::Barrier> barriers;
+  std::vector<vulkan::Semaphore> semaphores;
+  std::vector<vulkan::Fence> fences;
+
+  Schedule(const Snapshot& snapshot, Footprints& footprints)
+      : data_(snapshot.data()),
+        footprints_(footprints),
+        lanes_(data_.queues.size()),
+        submission_of_(data_.nodes.size()),
+        level_of_(data_.nodes.size()) {
+    std::vector<Edge> crossings;
+    std::vector<bool> waits(data_.nodes.size()), signals(data_.nodes.size());
+    for (const Edge& edge : snapshot.edges()) {
+      const NodeData &from = node(edge.from), &to = node(edge.to);
+      if (from.queue == to.queue || to.queue == no_index || data_.awaited_before(from, to)) continue;
+      crossings.push_back(edge);
+      waits[edge.to] = signals[edge.from] = true;
+    }
+    for (Index index = 0; index < data_.nodes.size(); ++index) {
+      if (node(index).queue == no_index) continue;
+      Lane& lane = lanes_[node(index).queue];
+      if (lane.last == no_index || waits[index] || signals[lane.last] || wait_of(lane.last) != wait_of(index) ||
+          node(lane.last).waits_before != node(index).waits_before) {
+        lane.open = submissions.size();
+        lane.floor = count_of(lane.barriers);
+        submissions.push_back({node(index).queue});
+      }
+      submission_of_[lane.last = index] = lane.open;
+      add(lane, index);
+    }
+    list_barriers();
+    std::set<std::pair<std::size_t, std::size_t>> pairs;
+    for (const Edge& edge : crossings) {
+      const std::size_t from = node(edge.from).queue != no_index ? submission_of_[edge.from] : vulkan::Semaphore::host;
+      if (pairs.emplace(from, submission_of_[edge.to]).second) semaphores.push_back({from, submission_of_[edge.to]});
+    }
+    list_fences();
+  }
+
+ private:
+  /// The reads, or the write, that a later command may conflict with.
+  struct Past {
+    vulkan::Flags stages = 0;
+    Index level = 0;
+    Index completed_by = 0;
+
+    void merge(const Past& other) {
+      *this = {stages | other.stages, std::max(level, other.level), std::max(completed_by, other.completed_by)};
+    }
+  };
+  struct Run {
+    Word end;
+    Past written = {}, read = {};
+  };
+  using Runs = std::map<Word, Run>;
+
+  struct Lane {
+    Index last = no_index;
+    std::size_t open = 0;
+    Index floor = 0;                        ///< The lowest level of the open submission.
+    std::vector<vulkan::Barrier> barriers;  ///< The one after each level but the last.
+    std::map<Index, Runs> spaces;
+  };
+
+  const NodeData& node(std::size_t index) const { return data_.nodes[index].data(); }
+  Index wait_of(std::size_t index) const { return data_.order.completed_by[node(index).vertex]; }
+
+  static vulkan::Flags access_in(vulkan::Flags stages, Access access) {
+    const auto of = [&](vulkan::Flags stage, vulkan::Flags read, vulkan::Flags write) {
+      return (stages & stage) == 0 ? 0 : (reads(access) ? read : 0) | (writes(access) ? write : 0);
+    };
+    return of(vulkan::stage::compute_shader, vulkan::access::shader_read, vulkan::access::shader_write) |
+           of(vulkan::stage::transfer, vulkan::access::transfer_read, vulkan::access::transfer_write);
+  }
+
+  /// The runs that make up an extent, without holes. Too many become one, which keeps the whole linear.
+  static std::pair<Runs::iterator, Runs::iterator> cover(Runs& runs, const Extent& extent) {
+    const Word low = extent.start, high = extent.end();
+    const auto last = split_run(runs, high);
+    auto first = split_run(runs, low);
+    Word covered = low;
+    std::size_t count = 0;
+    for (auto run = first; covered < high; covered = run++->second.end, ++count) {
+      if (run == last || run->first > covered)
+        run = runs.emplace_hint(run, covered, Run{run == last ? high : run->first});
+      if (covered == low) first = run;
+    }
+    for (auto run = std::next(first); count > 64 && run != last; run = runs.erase(run)) {
+      first->second.written.merge(run->second.written);
+      first->second.read.merge(run->second.read);
+      first->second.end = high;
+    }
+    return {first, last};
+  }
+
+  /// Every command reads one more space, which a launch writes if it may touch memory that is not known.
+  std::vector<Footprint> touched_by(Index index) {
+    std::vector<Footprint> all = footprints_.of(index);
+    all.erase(std::remove_if(all.begin(), all.end(),
+                             [](const Footprint& one) { return one.extent.start == one.extent.end(); }),
+              all.end());
+    bool is_known = node(index).launch == nullptr || !node(index).launched().reaches_further();
+    if (node(index).launch != nullptr)
+      node(index).launched().for_each_argument(
+          [&](const DescribedArgument& one) { is_known = is_known && one.kind != ArgumentKind::unset; });
+    all.push_back({no_index, {0, 1}, is_known ? Access::read : Access::read_write});
+    return all;
+  }
+
+  void add(Lane& lane, Index index) {
+    const Op op = node(index).described().op();
+    vulkan::Submission& submission = submissions[lane.open];
+    for (const Footprint& memory : footprints_.of(index)) {
+      if (is_map(op) ? reads(memory.access) : memory.kind == FieldKind::host && writes(memory.access))
+        submission.is_read_by_host = true;
+    }
+    if (!is_recorded(node(index), footprints_, index)) return;
+    const vulkan::Flags stage = node(index).launch != nullptr ? vulkan::stage::compute_shader : vulkan::stage::transfer;
+    const std::vector<Footprint> touched = touched_by(index);
+    Index level = lane.floor;
+    vulkan::Barrier needed{index};
+    for (const Footprint& memory : touched) {
+      // A fence has ordered what the host has waited for.
+      const auto follow = [&](const Past& past, bool was_written) {
+        if (past.stages == 0 || past.completed_by < node(index).waits_before) return;
+        level = std::max(level, past.level + 1);
+        needed.source_stages |= past.stages;
+        if (!was_written) return;
+        needed.source_access |= access_in(past.stages, Access::write);
+        needed.target_access |= access_in(stage, memory.access);
+      };
+      for (auto [run, last] = cover(lane.spaces[memory.space], memory.extent); run != last; ++run) {
+        follow(run->second.written, true);
+        if (writes(memory.access)) follow(run->second.read, false);
+      }
+    }
+    if (needed.source_stages != 0) {
+      if (level > lane.barriers.size()) lane.barriers.push_back({index});
+      vulkan::Barrier& barrier = lane.barriers[level - 1];
+      barrier = {barrier.before, barrier.source_stages | needed.source_stages, barrier.target_stages | stage,
+                 barrier.source_access | needed.source_access, barrier.target_access | needed.target_access};
+    }
+    const Past now{stage, level_of_[index] = level, wait_of(index)};
+    for (const Footprint& memory : touched) {
+      for (auto [run, last] = cover(lane.spaces[memory.space], memory.extent); run != last; ++run) {
+        if (writes(memory.access)) run->second = {run->second.end, now};
+        if (!writes(memory.access)) run->second.read.merge(now);
+      }
+    }
+    submission.commands.push_back(index);
+  }
+
+  void list_barriers() {
+    for (vulkan::Submission& submission : submissions) {
+      std::stable_sort(submission.commands.begin(), submission.commands.end(),
+                       [&](std::size_t a, std::size_t b) { return level_of_[a] < level_of_[b]; });
+      for (const std::size_t command : submission.commands) {
+        const std::vector<vulkan::Barrier>& own = lanes_[submission.queue].barriers;
+        if (level_of_[command] != 0 && own[level_of_[command] - 1].before == command)
+          barriers.push_back(own[level_of_[command] - 1]);
+      }
+    }
+  }
+
+  void list_fences() {
+    std::map<Index, std::map<Index, std::size_t>> by_wait;
+    for (Index index = 0; index < data_.nodes.size(); ++index) {
+      if (node(index).queue != no_index && wait_of(index) != no_index)
+        by_wait[wait_of(index)][node(index).queue] = submission_of_[index];
+    }
+    for (const auto& [wait, queues] : by_wait) {
+      const std::string site = site_text(data_.waits[wait].described().site());
+      fences.push_back({{}, fmt::format("{}{}{}", wait_text(data_.waits[wait]), site.empty() ? "" : " at ", site)});
+      for (const auto& queue : queues) fences.back().submissions.push_back(queue.second);
+    }
+  }
+
+  const SnapshotData& data_;
+  Footprints& footprints_;
+  std::vector<Lane> lanes_;
+  std::vector<std::size_t> submission_of_;
+  std::vector<Index> level_of_;
+};
+
+}  // namespace detail::porting
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail::porting {
+
+using Sizes = std::array<std::size_t, 3>;
+
+/// The ranges of a recorded launch.
+struct Ranges {
+  Sizes offset{}, global{1, 1, 1}, local{};  ///< `local` is zero if the driver chose it.
+
+  explicit Ranges(const Described& launch) {
+    if (launch.op() == Op::task) local = {1, 1, 1};
+    launch.for_each_field([&](const Field& field) {
+      if (field.kind == FieldKind::local) local = {1, 1, 1};
+      Sizes& sizes = field.kind == FieldKind::offset ? offset : field.kind == FieldKind::global ? global : local;
+      std::copy(field.values.begin(), field.values.end(), sizes.begin());
+    });
+  }
+
+  bool has_offset() const { return offset[0] != 0 || offset[1] != 0 || offset[2] != 0; }
+  bool is_uneven() const {
+    return local[0] != 0 && (global[0] % local[0] != 0 || global[1] % local[1] != 0 || global[2] % local[2] != 0);
+  }
+};
+
+/// Null if the kernel is not in a source that can be read.
+inline const Function* function_of(const KernelInfo& kernel, KernelUses& kernels) {
+  if (kernel.program == nullptr) return nullptr;
+  const Unit& unit = kernels.unit_of(*kernel.program);
+  const Function* function = unit.text.doubt ? nullptr : unit.function(kernel.name);
+  return function != nullptr && function->parameters.size() == kernel.argument_count ? function : nullptr;
+}
+
+inline bool is_null(const DescribedArgument& argument, const Function* function) {
+  if (function == nullptr) return false;
+  const Type& type = function->parameters[argument.index].type;
+  return type.pointers != 0 && type.space != Type::Space::local &&
+         (argument.kind == ArgumentKind::no_value || (argument.kind == ArgumentKind::bytes && *argument.value == 0));
+}
+
+class Survey {
+ public:
+  std::vector<vulkan::Resource> resources;
+  std::vector<vulkan::Staging> staging;
+  std::vector<vulkan::KernelInterface> kernels;
+
+  Survey(const SnapshotData& data, Footprints& footprints) : footprints_(footprints), names_(data) {
+    for (Index index = 0; index < data.nodes.size(); ++index) {
+      const NodeData& node = data.nodes[index].data();
+      if (node.launch != nullptr) {
+        add_launch(node);
+      } else if (node.queue != no_index) {
+        add_transfer(node, index,
+                     footprints.map_of(index) != no_index ? data.nodes[footprints.map_of(index)].data() : node);
+      }
+    }
+  }
+
+ private:
+  std::size_t resource_of(const MemoryInfo& object) {
+    const MemoryInfo& root = object.root();
+    const auto [known, is_new] = resource_numbers_.try_emplace(&root, resources.size());
+    if (is_new) resources.push_back({names_.of(root), root.pixel_size != 0, root.size});
+    return known->second;
+  }
+
+  /// `sized` is the map of an unmap.
+  void add_transfer(const NodeData& node, Index index, const NodeData& sized) {
+    const Op op = node.described().op();
+    const bool is_copy = is_recorded(node, footprints_, index);
+    for (const Footprint& memory : footprints_.of(index)) {
+      if (memory.kind != FieldKind::object) continue;
+      const std::size_t resource = resource_of(*from_word<const MemoryInfo>(memory.subject));
+      if (op == Op::map_buffer) resources[resource].is_mapped = true;
+      if (!is_copy) continue;
+      const bool is_source = op == Op::map_image || (op != Op::unmap && reads(memory.access));
+      resources[resource].usage |=
+          is_source ? vulkan::buffer_usage::transfer_source : vulkan::buffer_usage::transfer_target;
+      if (is_host_transfer(op) || op == Op::map_image || op == Op::unmap)
+        staging.push_back({index, resource, static_cast<std::size_t>(bytes_moved(sized)), is_source});
+    }
+  }
+
+  /// Notes the usage of an argument's object, and says what the argument becomes. Empty for a value.
+  std::string bind(const DescribedArgument& argument, const Function* function, Access access) {
+    const Type* type = function != nullptr ? &function->parameters[argument.index].type : nullptr;
+    if (argument.kind == ArgumentKind::svm || argument.kind == ArgumentKind::usm) return "shared pointer";
+    if (argument.kind == ArgumentKind::unset) return "not seen";
+    if (is_null(argument, function)) return "storage buffer";
+    if (argument.kind == ArgumentKind::no_value) return "workgroup array, sized by a specialization constant";
+    if (argument.kind != ArgumentKind::object) return "";
+    const MemoryInfo& object = argument.object();
+    if (object.type == MemoryInfo::sampler) return "sampler";
+    const bool is_storage = type != nullptr ? type->is_write_only || type->is_read_write : writes(access);
+    vulkan::Flags& usage = resources[resource_of(object)].usage;
+    if (object.pixel_size == 0) return usage |= vulkan::buffer_usage::storage, "storage buffer";
+    if (object.root().pixel_size == 0) {
+      usage |= is_storage ? vulkan::buffer_usage::storage_texel : vulkan::buffer_usage::uniform_texel;
+      return is_storage ? "storage texel buffer" : "uniform texel buffer";
+    }
+    usage |= is_storage ? vulkan::image_usage::storage : vulkan::image_usage::sampled;
+    return is_storage ? "storage image" : "sampled image";
+  }
+
+  void add_launch(const NodeData& node) {
+    const KernelInfo& kernel = node.launched().kernel();
+    const Function* function = function_of(kernel, footprints_.kernels());
+    const auto [known, is_new] = kernel_numbers_.try_emplace({kernel.program.get(), kernel.name}, kernels.size());
+    if (is_new) kernels.push_back({kernel.name, {}, {}});
+    vulkan::KernelInterface& own = kernels[known->second];
+    std::size_t value_bytes = 0;
+    node.launched().for_each_argument([&, lists = is_new](const DescribedArgument& argument) {
+      std::string form = bind(argument, function, footprints_.kernels().of(kernel)[argument.index]);
+      if (!lists) return;
+      if (form.empty()) {
+        const std::size_t alignment =
+            std::max<std::size_t>(std::min<std::size_t>(argument.size & (~argument.size + 1), 16), 1);
+        value_bytes = (value_bytes + alignment - 1) / alignment * alignment + argument.size;
+      }
+      own.arguments.push_back({function != nullptr ? std::string(function->parameters[argument.index].name)
+                                                   : fmt::format("argument {}", argument.index),
+                               std::move(form)});
+    });
+    for (std::size_t at = 0; is_new && at < own.arguments.size(); ++at) {
+      if (own.arguments[at].form.empty())
+        own.arguments[at].form = value_bytes <= 128 ? "push constant" : "member of a uniform buffer";
+    }
+
+    const Ranges ranges(node.described());
+    const auto [shape, is_new_shape] =
+        shape_numbers_.try_emplace({known->second, ranges.global, ranges.local}, own.shapes.size());
+    if (is_new_shape) own.shapes.push_back({ranges.global, ranges.local, {}, 0});
+    for (std::size_t axis = 0; is_new_shape && ranges.local[0] != 0 && axis < 3; ++axis)
+      own.shapes.back().groups[axis] = (ranges.global[axis] + ranges.local[axis] - 1) / ranges.local[axis];
+    ++own.shapes[shape->second].count;
+  }
+
+  Footprints& footprints_;
+  MemoryNames names_;
+  std::map<const MemoryInfo*, std::size_t> resource_numbers_;
+  std::map<std::pair<const ProgramText*, std::string>, std::size_t> kernel_numbers_;
+  std::map<std::tuple<std::size_t, Sizes, Sizes>, std::size_t> shape_numbers_;
+};
+
+}  // namespace detail::porting
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail::porting {
+
+/// Something in OpenCL C that clspv takes only with an option, or a device only with a feature.
+struct SourceNeed {
+  unsigned line;
+  std::string word;
+  const char* option;  ///< Of clspv, or empty.
+  const char* advice;
+  bool is_rejected = false;
+};
+
+inline std::vector<SourceNeed> needs_of(const Unit& unit, const ProgramText& program) {
+  std::vector<SourceNeed> needs;
+  const auto need = [&](SourceNeed one) {
+    const auto is_same = [&](const SourceNeed& other) { return std::string_view(other.advice) == one.advice; };
+    if (std::none_of(needs.begin(), needs.end(), is_same)) needs.push_back(std::move(one));
+  };
+  for (const char* standard : {"-cl-std=CL2.0", "-cl-std=CL3.0"}) {
+    if (program.options.find(standard) != std::string::npos)
+      need({0, standard, "-inline-entry-points", "Compile with -inline-entry-points."});
+  }
+  for (const Token& token : unit.text.tokens) {
+    if (!token.is_name()) continue;
+    const auto add = [&](const char* option, const char* advice, bool is_rejected = false) {
+      need({token.line, std::string(token.text), option, advice, is_rejected});
+    };
+    const NumberType number =
+        Unit::is_number_type(token.text) ? NumberType::of({std::string(token.text)}) : NumberType();
+    if (number.lanes >= 8) add("-long-vector", "Compile with -long-vector.");
+    if (number.scalar == "double") add("", "Enable shaderFloat64.");
+    if (number.scalar == "half") add("", "Enable shaderFloat16 and storageBuffer16BitAccess.");
+    if (number.without_sign() == "long") add("", "Enable shaderInt64.");
+    if (number.without_sign() == "short") add("", "Enable shaderInt16 and storageBuffer16BitAccess.");
+    if (number.without_sign() == "char") add("", "Enable shaderInt8 and storageBuffer8BitAccess.");
+    if (token.text.substr(0, 11) == "write_image") add("", "Enable shaderStorageImageWriteWithoutFormat.");
+    if (token.text.find("sub_group") != std::string_view::npos)
+      add("-spv-version=1.3", "Compile with -spv-version=1.3.");
+    if (is_among(token.text, " packed __packed__ "))
+      add("-rewrite-packed-structs", "Compile with -rewrite-packed-structs.");
+    if (token.is("printf")) add("-enable-printf", "Compile with -enable-printf, and format its buffer on the host.");
+    if (token.text.substr(0, 5) == "atom_") add("", "clspv's atomics are for 32-bit integers; check that this is one.");
+    if (is_among(token.text,
+                 " read_pipe write_pipe enqueue_kernel memory_scope_all_svm_devices memory_scope_all_devices "))
+      add("", "clspv rejects this; use buffers, and dispatch from the host.", true);
+  }
+  return needs;
+}
+
+class Obstacles {
+ public:
+  std::vector<vulkan::Obstacle> found;
+
+  Obstacles(const SnapshotData& data, Footprints& footprints) : data_(data), footprints_(footprints) {
+    for (at_ = 0; at_ < data.nodes.size(); ++at_) {
+      const NodeData& node = data.nodes[at_].data();
+      const Op op = node.described().op();
+      bool is_shared = false;
+      for (const Footprint& memory : footprints.of(at_)) is_shared = is_shared || memory.kind == FieldKind::shared;
+      if (is_shared)
+        add("It uses SVM or USM.",
+            "Use a host-visible buffer, and offsets or buffer device addresses for pointers inside it.");
+      if (op == Op::native_kernel)
+        add("It is a native kernel.", "Run the function on the host, between a fence and the next submission.");
+      if (op == Op::acquire_gl || op == Op::acquire_egl)
+        add("It shares an object with OpenGL or EGL.", "Use external memory and semaphores.");
+      if (node.launch != nullptr) check_launch(node);
+    }
+  }
+
+ private:
+  /// Equal ones from one kernel or command and one place are counted together.
+  void add(const std::string& what, const char* way_round, bool stops_replay = true, const std::string& place = "") {
+    const Node& node = data_.nodes[at_];
+    const auto [known, is_new] =
+        numbers_.try_emplace({what, node.name(), node.site().file, node.site().line}, found.size());
+    if (is_new)
+      found.push_back({at_, 0, place.empty() ? command_text(data_, node) : place, what, way_round, stops_replay});
+    ++found[known->second].count;
+  }
+
+  void check_launch(const NodeData& node) {
+    const KernelInfo& kernel = node.launched().kernel();
+    const Function* function = function_of(kernel, footprints_.kernels());
+    const Ranges ranges(node.described());
+    if (ranges.has_offset())
+      add("It has a global offset, which clspv ignores by default.", "Compile with -global-offset-push-constant.",
+          false);
+    if (ranges.is_uneven())
+      add("Its work-groups are uneven.", "Round the range up and guard the kernel, or dispatch each even region.");
+    node.launched().for_each_argument([&](const DescribedArgument& argument) {
+      if (argument.kind == ArgumentKind::unset)
+        add("An argument was set where clviz could not see it.", "Record with interception, or through clviz::Kernel.");
+      if (is_null(argument, function))
+        add(fmt::format("Its argument {} is null, and clspv takes every buffer to be there.",
+                        function->parameters[argument.index].name),
+            "Compile a variant of the kernel without that argument, or pass a flag.", false);
+    });
+    const std::vector<Footprint>& all = footprints_.of(at_);
+    for (auto one = all.begin(); one != all.end(); ++one) {
+      const auto aliases = [&](const Footprint& other) {
+        return other.space == one->space && (writes(other.access) || writes(one->access)) &&
+               other.extent.overlaps(one->extent);
+      };
+      if (std::none_of(all.begin(), one, aliases)) continue;
+      add("Two of its arguments overlap and one is written, but clspv takes arguments to be apart.",
+          "Pass the memory once, with offsets.");
+      break;
+    }
+    if (function == nullptr) {
+      add("Its source is not at hand, or cannot be read.", "Check it for what clspv needs yourself.", false);
+    } else if (programs_.insert(kernel.program.get()).second) {
+      for (const SourceNeed& need : needs_of(footprints_.kernels().unit_of(*kernel.program), *kernel.program))
+        add(fmt::format("It uses {}.", need.word), need.advice, need.is_rejected,
+            fmt::format("the program of {}{}", kernel.name, need.line != 0 ? fmt::format(", line {}", need.line) : ""));
+    }
+  }
+
+  const SnapshotData& data_;
+  Footprints& footprints_;
+  Index at_ = 0;
+  std::set<const ProgramText*> programs_;
+  std::map<std::tuple<std::string, std::string, const char*, unsigned>, std::size_t> numbers_;
+};
+
+}  // namespace detail::porting
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace vulkan {
+
+class Plan {
+ public:
+  explicit Plan(Snapshot snapshot) : snapshot_(std::move(snapshot)) {
+    detail::Footprints footprints(snapshot_.data());
+    detail::porting::Schedule schedule(snapshot_, footprints);
+    submissions_ = std::move(schedule.submissions);
+    barriers_ = std::move(schedule.barriers);
+    semaphores_ = std::move(schedule.semaphores);
+    fences_ = std::move(schedule.fences);
+    detail::porting::Survey survey(snapshot_.data(), footprints);
+    resources_ = std::move(survey.resources);
+    staging_ = std::move(survey.staging);
+    kernels_ = std::move(survey.kernels);
+    obstacles_ = std::move(detail::porting::Obstacles(snapshot_.data(), footprints).found);
+  }
+
+  const Snapshot& snapshot() const { return snapshot_; }
+  /// In an order in which they can be submitted.
+  const std::vector<Submission>& submissions() const { return submissions_; }
+  /// Those between commands, in the order of the submissions and their commands.
+  const std::vector<Barrier>& barriers() const { return barriers_; }
+  const std::vector<Semaphore>& semaphores() const { return semaphores_; }
+  const std::vector<Fence>& fences() const { return fences_; }
+  const std::vector<Resource>& resources() const { return resources_; }
+  const std::vector<Staging>& staging() const { return staging_; }
+  const std::vector<KernelInterface>& kernels() const { return kernels_; }
+  const std::vector<Obstacle>& obstacles() const { return obstacles_; }
+
+ private:
+  Snapshot snapshot_;
+  std::vector<Submission> submissions_;
+  std::vector<Barrier> barriers_;
+  std::vector<Semaphore> semaphores_;
+  std::vector<Fence> fences_;
+  std::vector<Resource> resources_;
+  std::vector<Staging> staging_;
+  std::vector<KernelInterface> kernels_;
+  std::vector<Obstacle> obstacles_;
+};
+
+}  // namespace vulkan
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail::porting {
+
+inline std::string flag_text(vulkan::Flags flags, std::initializer_list<std::pair<vulkan::Flags, const char*>> names) {
+  std::string text;
+  for (const auto& [flag, name] : names) {
+    if ((flags & flag) != 0) (text += text.empty() ? "" : "|") += name;
+  }
+  return text.empty() ? "0" : text;
+}
+
+inline std::string barrier_text(const vulkan::Barrier& barrier) {
+  const auto side = [](vulkan::Flags stages, vulkan::Flags access) {
+    using namespace vulkan::access;
+    return fmt::format(
+        "{} ({})",
+        flag_text(stages, {{vulkan::stage::compute_shader, "COMPUTE_SHADER"}, {vulkan::stage::transfer, "TRANSFER"}}),
+        flag_text(access, {{shader_read, "SHADER_READ"},
+                           {shader_write, "SHADER_WRITE"},
+                           {transfer_read, "TRANSFER_READ"},
+                           {transfer_write, "TRANSFER_WRITE"}}));
+  };
+  return side(barrier.source_stages, barrier.source_access) + " to " +
+         side(barrier.target_stages, barrier.target_access);
+}
+
+inline const char* vulkan_call(Op op) {
+  switch (op) {
+    case Op::nd_range:
+    case Op::task: return "vkCmdDispatch";
+    case Op::fill_buffer: return "vkCmdFillBuffer";
+    case Op::fill_image: return "vkCmdClearColorImage";
+    case Op::copy_image: return "vkCmdCopyImage";
+    case Op::read_image:
+    case Op::map_image:
+    case Op::image_to_buffer: return "vkCmdCopyImageToBuffer";
+    case Op::write_image:
+    case Op::unmap:
+    case Op::buffer_to_image: return "vkCmdCopyBufferToImage";
+    default: return "vkCmdCopyBuffer";
+  }
+}
+
+class GuideWriter {
+ public:
+  GuideWriter(const vulkan::Plan& plan, Sink& out, std::size_t max_rows)
+      : plan_(plan), data_(plan.snapshot().data()), out_(out), max_rows_(max_rows), labels_(data_) {
+    for (const vulkan::Barrier& barrier : plan.barriers()) barrier_before_[barrier.before] = &barrier;
+    for (const vulkan::Semaphore& semaphore : plan.semaphores()) semaphores_to_.emplace(semaphore.to, semaphore.from);
+    for (const vulkan::Fence& fence : plan.fences()) {
+      for (const std::size_t submission : fence.submissions) fence_after_[submission] = &fence;
+    }
+  }
+
+  void print_text() {
+    out_ << fmt::format("Vulkan plan: {} submissions on {} queues, {} barriers, {} semaphores, {} host waits\n",
+                        plan_.submissions().size(), data_.queues.size(), plan_.barriers().size(),
+                        plan_.semaphores().size(), plan_.fences().size());
+    for (const std::string& gap : data_.gaps) line("Not everything was seen: " + gap);
+    section("What will not port as it is", plan_.obstacles(), [&](const vulkan::Obstacle& one) {
+      line(fmt::format("{}{}: {}", one.place, one.count > 1 ? fmt::format(", {} times", one.count) : "", one.what));
+      line("  " + one.way_round);
+    });
+    section("Create these. Keep images in VK_IMAGE_LAYOUT_GENERAL; add TRANSFER_DST to give one its first contents",
+            plan_.resources(), [&](const vulkan::Resource& one) { line(resource_text(one)); });
+    section("Stage these through a host-visible buffer", plan_.staging(), [&](const vulkan::Staging& one) {
+      line(fmt::format("{} {} {}, for {}", bytes_text(one.bytes), one.is_to_host ? "from" : "into",
+                       plan_.resources()[one.resource].name, command_text(data_, data_.nodes[one.command])));
+    });
+    section("Compile these with clspv, and take sets, bindings and offsets from its reflection", plan_.kernels(),
+            [&](const vulkan::KernelInterface& one) { print_kernel(one); });
+    section("Record and submit these. A fill with a pattern other than four bytes, or of part of an image, is a copy",
+            plan_.submissions(), [&](const vulkan::Submission& one) { print_submission(one); });
+  }
+
+  /// A box holds the commands between two barriers.
+  void print_dot() {
+    out_ << "digraph vulkan_plan {\nnode [shape=box fontname=\"sans-serif\" fontsize=11]\nedge "
+            "[fontname=\"sans-serif\" fontsize=9]\n";
+    std::vector<std::size_t> last_box;
+    std::map<std::size_t, std::size_t> last_on_queue;
+    for (const vulkan::Submission& submission : plan_.submissions()) {
+      const std::size_t number = last_box.size();
+      out_ << fmt::format("subgraph cluster_{} {{\nlabel={}\n", number, dot_string(title_of(number)));
+      last_box.push_back(print_boxes(submission, number));
+      out_ << "}\n";
+      const auto tail = [&](std::size_t from) { return fmt::format("s{}_{} -> s{}_0", from, last_box[from], number); };
+      if (last_on_queue.count(submission.queue) != 0)
+        out_ << tail(last_on_queue[submission.queue]) << " [style=dotted]\n";
+      last_on_queue[submission.queue] = number;
+      for (auto [from, end] = semaphores_to_.equal_range(number); from != end; ++from)
+        out_ << (from->second != vulkan::Semaphore::host ? tail(from->second) : fmt::format("host -> s{}_0", number))
+             << " [label=semaphore color=blue]\n";
+    }
+    for (std::size_t at = 0; at < plan_.fences().size(); ++at) {
+      out_ << fmt::format("f{} [shape=octagon label={}]\n", at,
+                          dot_string("vkWaitForFences\n" + plan_.fences()[at].call));
+      for (const std::size_t from : plan_.fences()[at].submissions)
+        out_ << fmt::format("s{}_{} -> f{} [label=fence style=dashed]\n", from, last_box[from], at);
+    }
+    out_ << "}\n";
+  }
+
+ private:
+  void line(const std::string& text) { out_ << "  " << plain_text(text) << "\n"; }
+
+  template <class Item, class Print>
+  void rows(const std::vector<Item>& items, const char* indent, Print print) {
+    for (std::size_t at = 0; at < std::min(items.size(), max_rows_); ++at) print(items[at]);
+    if (items.size() > max_rows_) line(fmt::format("{}... and {} more", indent, items.size() - max_rows_));
+  }
+
+  template <class Item, class Print>
+  void section(const char* title, const std::vector<Item>& items, Print print) {
+    if (!items.empty()) out_ << "\n" << title << "\n";
+    rows(items, "", print);
+  }
+
+  static std::string resource_text(const vulkan::Resource& one) {
+    using namespace vulkan::buffer_usage;
+    const std::string usage = one.is_image ? flag_text(one.usage, {{transfer_source, "TRANSFER_SRC"},
+                                                                   {transfer_target, "TRANSFER_DST"},
+                                                                   {vulkan::image_usage::sampled, "SAMPLED"},
+                                                                   {vulkan::image_usage::storage, "STORAGE"}})
+                                           : flag_text(one.usage, {{transfer_source, "TRANSFER_SRC"},
+                                                                   {transfer_target, "TRANSFER_DST"},
+                                                                   {uniform_texel, "UNIFORM_TEXEL_BUFFER"},
+                                                                   {storage_texel, "STORAGE_TEXEL_BUFFER"},
+                                                                   {storage, "STORAGE_BUFFER"}});
+    return fmt::format("{}: {} of {}, usage {}{}", one.name, one.is_image ? "VkImage" : "VkBuffer",
+                       bytes_text(one.bytes), usage, one.is_mapped ? ", in host-visible memory" : "");
+  }
+
+  void print_kernel(const vulkan::KernelInterface& kernel) {
+    line(kernel.name);
+    for (const auto& argument : kernel.arguments) line(fmt::format("  {}: {}", argument.name, argument.form));
+    rows(kernel.shapes, "  ", [&](const vulkan::KernelInterface::Shape& shape) {
+      line(shape.local[0] != 0
+               ? fmt::format("  {} dispatches of {} groups of {}", shape.count, fmt::join(shape.groups, " x "),
+                             fmt::join(shape.local, " x "))
+               : fmt::format("  {} dispatches of {} work-items, in groups of a size that you choose to divide that",
+                             shape.count, fmt::join(shape.global, " x ")));
+    });
+  }
+
+  std::string title_of(std::size_t number) const {
+    return fmt::format("Submission {} on {}", number, data_.queues[plan_.submissions()[number].queue].name);
+  }
+
+  std::string call_text(std::size_t command) {
+    const Node& node = data_.nodes[command];
+    std::string title;
+    labels_.append_title(title, node);
+    std::replace(title.begin(), title.end(), '\n', ' ');
+    return fmt::format("{}: {}", vulkan_call(node.data().described().op()), title);
+  }
+
+  void print_submission(const vulkan::Submission& submission) {
+    const auto number = static_cast<std::size_t>(&submission - plan_.submissions().data());
+    line(title_of(number));
+    for (auto [from, end] = semaphores_to_.equal_range(number); from != end; ++from) {
+      line(from->second != vulkan::Semaphore::host
+               ? fmt::format("  wait for the semaphore of submission {}", from->second)
+               : "  wait for a timeline semaphore that the host signals");
+    }
+    rows(submission.commands, "  ", [&](std::size_t command) {
+      if (barrier_before_.count(command) != 0) line("  barrier: " + barrier_text(*barrier_before_[command]));
+      line("  " + call_text(command));
+    });
+    if (submission.is_read_by_host) line("  barrier: ALL_COMMANDS (MEMORY_WRITE) to HOST (HOST_READ)");
+    if (fence_after_.count(number) != 0) line("  signal a fence, which replaces " + fence_after_[number]->call);
+  }
+
+  /// Returns the number of the last box.
+  std::size_t print_boxes(const vulkan::Submission& submission, std::size_t number) {
+    std::size_t box = 0, lines = 0;
+    std::string label;
+    const auto close = [&] {
+      if (lines > 8) label += fmt::format("and {} more", lines - 8);
+      out_ << fmt::format("s{}_{} [label={}]\n", number, box, dot_string(label.empty() ? "no commands" : label));
+      label.clear();
+      lines = 0;
+    };
+    for (const std::size_t command : submission.commands) {
+      if (barrier_before_.count(command) != 0) {
+        close();
+        out_ << fmt::format("s{0}_{1} -> s{0}_{2} [label={3} color=red]\n", number, box, box + 1,
+                            dot_string(barrier_text(*barrier_before_[command])));
+        ++box;
+      }
+      if (++lines <= 8) (label += call_text(command)) += '\n';
+    }
+    close();
+    return box;
+  }
+
+  const vulkan::Plan& plan_;
+  const SnapshotData& data_;
+  Sink& out_;
+  std::size_t max_rows_;
+  Labels labels_;
+  std::map<std::size_t, const vulkan::Barrier*> barrier_before_;
+  std::multimap<std::size_t, std::size_t> semaphores_to_;
+  std::map<std::size_t, const vulkan::Fence*> fence_after_;
+};
+
+}  // namespace detail::porting
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace vulkan {
+
+inline Plan make_plan(const Snapshot& snapshot) { return Plan(snapshot); }
+inline Plan make_plan(const CommandBuffer& buffer) { return Plan(buffer.snapshot()); }
+
+/// The plan as a porting guide, with each list cut to `max_rows`. `destination` is a path or a stream.
+template <class Destination>
+cl_int print_guide(const Plan& plan, Destination&& destination, std::size_t max_rows = 40) {
+  return detail::raise(detail::print_to(destination, "clviz::vulkan::print_guide", [&](detail::Sink& out) {
+    detail::porting::GuideWriter(plan, out, max_rows).print_text();
+  }));
+}
+
+template <class Destination>
+cl_int print_dot(const Plan& plan, Destination&& destination) {
+  return detail::raise(detail::print_to(destination, "clviz::vulkan::print_dot", [&](detail::Sink& out) {
+    detail::porting::GuideWriter(plan, out, 0).print_dot();
+  }));
+}
+
+}  // namespace vulkan
 CLVIZ_END_NAMESPACE

@@ -46,7 +46,8 @@ endfunction()
 set(wrapper_tests capture_test.cpp command_buffer_test.cpp commands_test.cpp faults_test.cpp ordering_test.cpp
   random_programs_test.cpp selection_test.cpp)
 add_suite(tests ${wrapper_tests} dot_test.cpp extensions_test.cpp interception_test.cpp random_replays_test.cpp
-  folding_test.cpp fusion_test.cpp persistent_test.cpp random_fusion_test.cpp reader_test.cpp races_test.cpp refusals_test.cpp remote_test.cpp scale_test.cpp threads_test.cpp timing_test.cpp update_test.cpp)
+  folding_test.cpp fusion_test.cpp persistent_test.cpp random_fusion_test.cpp reader_test.cpp races_test.cpp refusals_test.cpp remote_test.cpp scale_test.cpp threads_test.cpp timing_test.cpp update_test.cpp
+  vulkan_plan_test.cpp)
 target_link_libraries(tests PRIVATE PkgConfig::clblast)
 add_test(NAME tests.own_process COMMAND tests "[own-process]")
 set_tests_properties(tests.own_process PROPERTIES ENVIRONMENT "${mock_environment}")
@@ -56,5 +57,16 @@ set_tests_properties(tests.provided PROPERTIES TIMEOUT 300)
 
 add_suite(wrappers_only ${wrapper_tests})
 target_compile_definitions(wrappers_only PRIVATE CLVIZ_NO_INTERCEPT)
+
+if(CLVIZ_BUILD_VULKAN)
+  add_executable(vulkan_tests vulkan/replay_test.cpp)
+  target_link_libraries(vulkan_tests PRIVATE test_settings)
+  clviz_link_vulkan(vulkan_tests)
+  clviz_compile_kernels(vulkan_tests SOURCES vulkan/ready.cl OPTIONS -w)
+  target_compile_definitions(vulkan_tests PRIVATE
+    CLVIZ_CLSPV="${CLVIZ_CLSPV}" CLVIZ_READY_MODULE="${CMAKE_CURRENT_BINARY_DIR}/vulkan_tests.spirv/ready.spv")
+  add_test(NAME vulkan.replay COMMAND vulkan_tests)
+  set_tests_properties(vulkan.replay PROPERTIES TIMEOUT 300)
+endif()
 
 add_subdirectory(bench)

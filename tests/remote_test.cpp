@@ -94,7 +94,10 @@ TEST_CASE_METHOD(RemoteRig, "remote kernels keep their local sizes", "[apart][re
   CHECK(compare([&] {
           for (const auto& [offset, global, local] :
                std::vector<std::array<cl::NDRange, 3>>{{cl::NullRange, 1024, 2},
-                                                       {cl::NullRange, 1024, 512}, {cl::NullRange, 1000, 1}, {cl::NullRange, {24, 40}, {24, 8}}, {cl::NullRange, {8, 32}, {2, 16}},
+                                                       {cl::NullRange, 1024, 512},
+                                                       {cl::NullRange, 1000, 1},
+                                                       {cl::NullRange, {24, 40}, {24, 8}},
+                                                       {cl::NullRange, {8, 32}, {2, 16}},
                                                        {cl::NullRange, {6, 10}, {3, 2}},
                                                        {cl::NullRange, {4, 6, 10}, {2, 3, 5}}}) {
             example::set_arguments(any, x, static_cast<cl_int>(local[0]));

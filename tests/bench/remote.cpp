@@ -47,8 +47,8 @@ void print_rows(const std::string& title, const clviz::Queue& queue, const Work&
   direct(), finish();
   const double first = bench::nanoseconds([&] { commands = queue.capture(direct), replay(), finish(); });
   clviz::FusionOptions options;
- options.across_groups = true;
- const clviz::CommandBuffer fused = clviz::fuse(commands, options);
+  options.across_groups = true;
+  const clviz::CommandBuffer fused = clviz::fuse(commands, options);
   for (const int delay : {0, 1000}) {
     test::Relay::get().delay = std::chrono::microseconds(delay);
     const double direct_time = bench::medians_in_turn({direct}, finish)[0];
@@ -96,7 +96,7 @@ int main() {
   const clviz::Queue queue(graph, cl::Context(device));
   for (const std::size_t stages : {10U, 374U}) print_chain(queue, stages);
   const tower::Network network(device, tower::Model(40, 32));
- tower::Workspace workspace(graph, network, 1);
-workspace.forward(tower::Floats(tower::input_planes * tower::squares));
-    print_rows("tower, 40 x 32", workspace.queue(), [&] { workspace.enqueue_layers(1); });
+  tower::Workspace workspace(graph, network, 1);
+  workspace.forward(tower::Floats(tower::input_planes * tower::squares));
+  print_rows("tower, 40 x 32", workspace.queue(), [&] { workspace.enqueue_layers(1); });
 }

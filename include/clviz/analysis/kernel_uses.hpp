@@ -22,7 +22,7 @@ class KernelUses {
     return *(recent_uses_ = &known->second);
   }
 
- const Unit& unit_of(const ProgramText& program) {
+  const Unit& unit_of(const ProgramText& program) {
     std::unique_ptr<Unit>& unit = units_[&program];
     if (unit == nullptr) unit = std::make_unique<Unit>(program.source, program.options, known_without_device);
     return *unit;

@@ -42,8 +42,10 @@ class FixedGroups {
     made.local = {sizes[0], sizes[1] * sizes[2], 1};
     // The server shrinks a group that is too large, first by halving a side that is a multiple of 16, and only then by
     // giving up its depth. With fewer layers than compute units, it would split the groups.
-    const size_t too_deep = made.local[0] % 16 == 0 || made.local[1] % 16 == 0
-        ? limits[2] + 1 : target.limit<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE) / (made.local[0] * made.local[1]) + 1;
+    const size_t too_deep =
+        made.local[0] % 16 == 0 || made.local[1] % 16 == 0
+            ? limits[2] + 1
+            : target.limit<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE) / (made.local[0] * made.local[1]) + 1;
     const size_t least = std::max<size_t>({count, too_deep, 3, target.limit<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)});
     made.global = {made.local[0], made.local[1], prime_from(least)};
     made.depth = sizes[2];

@@ -18,6 +18,16 @@
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+/// A program's build options, as a build takes them. PoCL reports some as it passes them to its compiler.
+inline std::vector<std::string> portable_options(const std::string& reported) {
+  std::vector<std::string> options = split_options(reported);
+  for (std::string& option : options) {
+    if (option == "-fdenormal-fp-math=positive-zero") option = "-cl-denorms-are-zero";
+    if (is_among(option.substr(0, 6), " -debug -dwarf ")) option = "-g";
+  }
+  return options;
+}
+
 /// The built-in functions that tell a work-item where it is.
 inline constexpr const char* work_item_functions =
     " get_work_dim get_global_id get_global_size get_global_offset get_local_id get_local_size "
@@ -38,10 +48,7 @@ struct DeviceProgram {
 
   DeviceProgram(std::shared_ptr<const ProgramText> source, const Target& target) : text(std::move(source)) {
     std::set<std::string> kept;
-    for (std::string option : split_options(text->options)) {
-      // PoCL reports these two as it passes them to its compiler, and refuses them in that form.
-      if (option == "-fdenormal-fp-math=positive-zero") option = "-cl-denorms-are-zero";
-      if (is_among(option.substr(0, 6), " -debug -dwarf ")) option = "-g";
+    for (const std::string& option : portable_options(text->options)) {
       if (!is_among(option.substr(0, 2), " -D -U -I -W -w ") && option != "-cl-kernel-arg-info") kept.insert(option);
       if (option[0] != '-' || is_among(option, " -x -O0 -cl-opt-disable -cl-std=CLC++ "))
         doubt.raise(0, "it is built with " + option);
