@@ -76,6 +76,9 @@ TEST_CASE_METHOD(PersistentRig, "groups that go different ways around barriers k
           "if (k == 5) { b[i] = -v; return; } } b[i] = v;",
       "int v = a[i], k = g; do {" + rotate +
           "for (int j = 0; j < 3; ++j) { if (j == l) break; ++v; } } while (--k > 2); b[i] = v;",
+      "int v = 0; for (int k = l; k < 16; k += 4) v += a[k]; for (uint k = i; k < 24; k += get_local_size(0)) { if (k "
+      "== 22) break; v ^= a[k]; } for (int k = l - 2; k < 8; k += 4) v += k;" +
+          rotate + "b[i] = v;",
       "int w[2] = {a[i], a[i + 1]}, v = w[0]; if (n == 0) { for (int k = 0; k < 4; k += n * 0) {" + rotate +
           "} } b[i] = v + w[1];",
   };

@@ -33,8 +33,9 @@ void print_row(const std::string& title, const clviz::Queue& queue, const Work& 
 
 int main(int count, char** words) {
   const cl::Device device = example::choose_device();
-  const clviz::vulkan::ReplayOptions options{
-      clviz::vulkan::compile_with(count > 1 ? words[1] : "clspv"), {}, count > 2 ? words[2] : ""};
+  clviz::vulkan::ReplayOptions options;
+  options.modules = clviz::vulkan::compile_with(count > 1 ? words[1] : "clspv");
+  if (count > 2) options.device_name = words[2];
   const clviz::Graph graph;
   graph.pause();
   const cl::Context context(device);

@@ -7,6 +7,7 @@
 
 #include "clviz/fusion/persistent/masking.hpp"
 #include "clviz/fusion/persistent/runtime.hpp"
+#include "clviz/fusion/persistent/strides.hpp"
 #include "clviz/fusion/stage.hpp"
 
 CLVIZ_BEGIN_NAMESPACE
@@ -39,6 +40,7 @@ class Functions {
         if (unaliased[index] && unit[parameter.tokens.last - 1].is(parameter.name))
           edits.before[parameter.tokens.last - 1] = "restrict ";
       }
+      count_strided_loops(*function, rewriter, edits);
       const bool is_masked = code.synchronizes(*function);
       const std::string head = rewriter.head(
           *function, edits,

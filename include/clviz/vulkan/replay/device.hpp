@@ -44,11 +44,9 @@ inline vulkan::Device open_device(vk::Instance instance, const std::string& name
         std::string(properties.deviceName.data()).find(name) == std::string::npos)
       continue;
     const std::vector<vk::QueueFamilyProperties> families = physical.getQueueFamilyProperties();
-    // A family without graphics passes barriers faster on some devices, so the last is taken.
-    std::uint32_t family = static_cast<std::uint32_t>(families.size());
-    while (family-- > 0 && !(families[family].queueFlags & vk::QueueFlagBits::eCompute)) {
-    }
-    if (family >= families.size()) continue;
+    std::uint32_t family = 0;
+    while (family < families.size() && !(families[family].queueFlags & vk::QueueFlagBits::eCompute)) ++family;
+    if (family == families.size()) continue;
     Features features = features_of(physical);
     features.get().features.robustBufferAccess = VK_FALSE;
     const float priority = 1;

@@ -144,6 +144,9 @@ class Port {
         if (step.launch() != nullptr) {
           Dispatch dispatch(step, Ranges(node.described()), uses.of(*step.kernel().info),
                             module_for(step, node, modules, uses), limits, memory_);
+          for (const auto& bound : dispatch.bindings)
+            binds_uniforms_ = binds_uniforms_ || (bound.second.object != nullptr &&
+                                                  bound.second.type == vk::DescriptorType::eUniformBuffer);
           recorders[index] = [this, dispatch = std::move(dispatch)](vk::CommandBuffer commands) {
             pipelines_.record(commands, dispatch);
           };
@@ -179,10 +182,10 @@ class Port {
     commands.end();
   }
 
-  static void record(vk::CommandBuffer commands, const vulkan::Barrier& barrier) {
+  void record(vk::CommandBuffer commands, const vulkan::Barrier& barrier) const {
     // A module may have made a constant argument a uniform buffer.
     const vulkan::Flags uniform =
-        (barrier.target_access & vulkan::access::shader_read) != 0 ? VK_ACCESS_UNIFORM_READ_BIT : 0;
+        binds_uniforms_ && (barrier.target_access & vulkan::access::shader_read) != 0 ? VK_ACCESS_UNIFORM_READ_BIT : 0;
     commands.pipelineBarrier(
         vk::PipelineStageFlags(barrier.source_stages), vk::PipelineStageFlags(barrier.target_stages), {},
         vk::MemoryBarrier(vk::AccessFlags(barrier.source_access), vk::AccessFlags(barrier.target_access | uniform)), {},
@@ -276,6 +279,7 @@ class Port {
   vk::UniqueFence fence_;
   bool is_running_ = false;
   bool has_sub_buffers_ = false;
+  bool binds_uniforms_ = false;
 };
 
 }  // namespace detail::porting
