@@ -6174,7 +6174,7 @@ inline std::optional<std::string> known_without_device(std::string_view name) {
   const bool is_limit = is_among(
       name,
       " NULL NAN INFINITY MAXFLOAT HUGE_VAL HUGE_VALF CHAR_BIT CHAR_MAX CHAR_MIN SCHAR_MAX SCHAR_MIN UCHAR_MAX "
-      "SHRT_MAX SHRT_MIN USHRT_MAX INT_MAX INT_MIN UINT_MAX LONG_MAX LONG_MIN ULONG_MAX linux unix ");
+      "SHRT_MAX SHRT_MIN USHRT_MAX INT_MAX INT_MIN UINT_MAX LONG_MAX LONG_MIN ULONG_MAX VULKAN linux unix ");
   // Drivers implement built-in functions as macros, and those are in lower case.
   const bool may_be_function = !name.empty() && name[0] >= 'a' && name[0] <= 'z' && name != "true" && name != "false";
   return is_limit || may_be_function ? std::nullopt : std::optional<std::string>("");
@@ -6197,7 +6197,7 @@ struct TokenRange {
 struct Type {
   enum class Space { own, global, constant, local };
 
-  std::string base;  ///< Such as "uint" or "float4". Empty for a structure, union or enumeration.
+  std::string base;  ///< Such as "uint" or "float4". Empty for a structure, union, enumeration or array.
   Space space = Space::own;
   unsigned pointers = 0;
   bool is_const = false;  ///< Of what the pointer points to, if it is one.
@@ -6247,6 +6247,18 @@ class Unit {
   const Function* function(std::string_view name) const {
     const auto found = by_name_.find(name);
     return found != by_name_.end() ? &functions[found->second] : nullptr;
+  }
+
+  /// The name of the first variable at the top level that is not constant, or null.
+  const Token* global_variable() const {
+    for (const TokenRange& range : others) {
+      Type type;
+      const std::size_t name = read_pointers(read_specifiers(range.first, type), type);
+      if ((*this)[name].is_name() && name < range.last && !(*this)[name + 1].is("(") &&
+          !(*this)[range.first].is("typedef") && type.space != Type::Space::constant && type.base != "sampler_t")
+        return &(*this)[name];
+    }
+    return nullptr;
   }
 
   static bool is_number_type(std::string_view name) {
@@ -6402,6 +6414,7 @@ class Unit {
       const std::size_t name = read_pointers(read_specifiers(part.first, parameter.type), parameter.type);
       if (name < part.last) parameter.name = (*this)[name].text;
       if ((*this)[name + 1].is("[") && name < part.last) ++parameter.type.pointers;
+      if ((*this)[name + 1].is("[") && (*this)[after(name + 1)].is("[")) parameter.type.base.clear();
       if (parameter.type.base != "void" || parameter.type.pointers != 0)
         made.parameters.push_back(std::move(parameter));
     }
@@ -6588,6 +6601,8 @@ class Machine {
   Value load(Value value) {
     if (value.variable != nowhere) return variables_[value.variable].value;
     if (!value.is_element) return value;
+    // An element that is no number may be an array, which stands for a pointer to itself.
+    if (value.type.base.empty() && !value.type.is_const && value.type.space != Type::Space::constant) escape(value);
     touch(value, Access::read, NumberType::of(value.type).size());
     if (value.type.pointers != 0) give_up("it loads a pointer from memory");
     Value loaded{value.type};
@@ -6923,8 +6938,9 @@ class Expressions : public Machine {
       const std::string_view symbol = peek().text;
       if (take("[")) {
         const std::size_t first = at_;
-        const Value pointer = load(value);
-        value = element_at(combine("+", pointer, load(expression())));
+        const bool is_lane = value.is_element && NumberType::of(value.type).lanes > 1 && value.type.pointers == 0;
+        const Value pointer = is_lane ? Value() : load(value), index = load(expression());
+        if (!is_lane) value = element_at(combine("+", pointer, index));
         if (first == start + 2) note_index(start, {first, at_}, NumberType::of(pointer.type).size());
         expect("]");
       } else if (take(".") || take("->")) {
@@ -7085,6 +7101,8 @@ class Reader final : public Expressions {
     std::vector<Value> arguments;
     for (const Parameter& parameter : kernel.parameters) {
       const std::size_t index = arguments.size();
+      if (parameter.name == "(")
+        reader.out_.doubt.raise(unit[parameter.tokens.first].line, "a parameter is in parentheses");
       const bool is_local = parameter.type.space == Type::Space::local;
       reader.out_.uses_groups = reader.out_.uses_groups || is_local;
       if (parameter.type.pointers != 0 && !is_local) {
@@ -7390,6 +7408,11 @@ class KernelUses {
       if (type.pointers == 0 || reading.doubt || unit->text.guess) continue;
       uses[index] =
           static_cast<Access>(static_cast<unsigned>(uses[index]) & static_cast<unsigned>(reading.access(index)));
+      // A cast can take `const` away. A pointer that was only lost sight of has no size.
+      const auto stores = [&](const Touch& touch) {
+        return touch.argument == index && writes(touch.access) && touch.size != 0;
+      };
+      if (std::any_of(reading.touches.begin(), reading.touches.end(), stores)) uses[index] = reading.access(index);
     }
     return uses;
   }
@@ -10859,12 +10882,8 @@ struct Plan {
 class Emulation {
  public:
   Emulation() = default;
-  Emulation(const Steps& steps, const Dag& dag, cl_context context)
-      : context_(context),
-        in_order_(Plan::in_order(steps)),
-        out_of_order_(Plan::out_of_order(steps, dag)),
-        events_(2 * out_of_order_.items.size()),
-        launches_(steps.size()) {
+  Emulation(const Steps& steps, cl_context context)
+      : context_(context), in_order_(Plan::in_order(steps)), launches_(steps.size()) {
     for (std::size_t index = 0; index < steps.size(); ++index) refresh(index, *steps[index]);
   }
 
@@ -10873,11 +10892,17 @@ class Emulation {
     if (step.launch() != nullptr && index < launches_.size()) launches_[index] = *step.launch();
   }
 
-  const Plan& plan(bool in_order) const { return in_order ? in_order_ : out_of_order_; }
+  bool has_work() const { return !in_order_.items.empty(); }
+
+  /// Most buffers never meet an out-of-order queue, so that plan is made when first asked for.
+  const Plan& plan(const Steps& steps, const Dag& dag, bool in_order) {
+    if (!in_order && out_of_order_.items.empty() && has_work()) out_of_order_ = Plan::out_of_order(steps, dag);
+    return in_order ? in_order_ : out_of_order_;
+  }
 
   /// Leaves the events of the first commands in `starts` if that is not null, unless the last command is the first.
-  cl_int replay(const Steps& steps, const Call& call, bool in_order, std::vector<cl_event>* starts) {
-    if (in_order_.items.empty()) return replay_nothing(call, in_order);
+  cl_int replay(const Steps& steps, const Dag& dag, const Call& call, bool in_order, std::vector<cl_event>* starts) {
+    if (plan(steps, dag, in_order).items.empty()) return replay_nothing(call, in_order);
     return in_order ? replay_in_order(steps, call, starts) : replay_out_of_order(steps, call, starts);
   }
 
@@ -11233,6 +11258,8 @@ struct DeviceProgram {
     for (const Doubt& other : {unit->text.doubt, unit->text.guess}) {
       if (other) doubt.raise(other.line, other.reason);
     }
+    if (const Token* variable = unit->global_variable())
+      doubt.raise(variable->line, "its program has a global variable");
     for (const Function& function : unit->functions) names.insert(function.name);
     for (const TokenRange& range : unit->others) declare(range);
   }
@@ -11309,8 +11336,6 @@ struct DeviceProgram {
     for (const TokenRange& part : tokens.split_at_commas({tokens.read_specifiers(range.first, type), range.last - 1})) {
       const Token& name = tokens[tokens.read_pointers(part.first, type)];
       if (name.is_name()) names.insert(name.text);
-      const bool is_variable = !first.is("typedef") && type.space != Type::Space::constant && type.base != "sampler_t";
-      if (is_variable) doubt.raise(name.line, "its program has a global variable");
     }
   }
 };
@@ -11611,7 +11636,7 @@ class RemoteReplay {
       return Way::direct;
     const std::optional<bool> uses_groups = sees_groups(*kernel.info);
     // The client picks the size for a direct launch, and the server may pick another.
-    if (launch->local == nullptr) return uses_groups.value_or(false) ? Way::direct : Way::native;
+    if (launch->local == nullptr) return uses_groups.value_or(true) ? Way::direct : Way::native;
     if (!uses_groups.value_or(true) && required_group(*kernel.info)[0] == 0) return Way::native;
     const std::optional<FixedGroups> fixed = FixedGroups::of(*launch, target_);
     return fixed && variant(*kernel.info, fixed->depth) != nullptr ? Way::fixed_groups : Way::direct;
@@ -11628,11 +11653,12 @@ class RemoteReplay {
   }
 
   /// Unknown without a source that the reader can follow.
-  std::optional<bool> sees_groups(const KernelInfo& kernel) const {
+  std::optional<bool> sees_groups(const KernelInfo& kernel) {
     std::optional<bool> sees;
     look_at(kernel, [&](const DeviceProgram& program, const Function& function) {
       const Reading& reading = ProgramCache::read(program, function, std::nullopt, {});
-      if (!reading.doubt) sees = reading.uses_groups;
+      // Only a build shows that the compiler's macros are what the reader took them to be.
+      if (!reading.doubt && (program.assumed.empty() || variant(kernel, 1) != nullptr)) sees = reading.uses_groups;
     });
     return sees;
   }
@@ -11644,7 +11670,9 @@ class RemoteReplay {
     if (!is_new) return known->second.get();
     const std::lock_guard<std::recursive_mutex> lock(programs_->mutex);
     const auto program = programs_->read(kernel.program);
-    if (!program->doubt)
+    // This function takes ids of the real group, whose depth is folded into its height.
+    const bool needs_depth = depth != 1 && kernel.program->source.find("work_group_broadcast") != std::string::npos;
+    if (!program->doubt && !needs_depth)
       known->second = programs_->build(FixedGroups::source(*program, depth), program->options).program;
     return known->second.get();
   }
@@ -11917,7 +11945,7 @@ class Recording {
   cl_int finalize(bool prepares_native = true) {
     if (dag_ != nullptr)
       return fail(CL_INVALID_OPERATION, "clFinalizeCommandBufferKHR", "the buffer is already finalized.");
-    emulation_ = Emulation(steps_, ordering_.dag(), target_.context);
+    emulation_ = Emulation(steps_, target_.context);
     if (const cl_int error =
             incomplete_ == 0 && prepares_native ? prepare_native(queue(), queue_properties_) : CL_SUCCESS)
       return error;
@@ -12082,12 +12110,12 @@ class Recording {
 
   /// Drivers do not make an empty buffer obey its wait list, so that is left to the emulation.
   cl_int prepare_native(cl_command_queue on, cl_command_queue_properties flags) {
-    const Plan& plan = emulation_.plan(is_in_order(flags));
-    if (plan.items.empty() || (!remote_ && (!choice_.is_native || native_))) return CL_SUCCESS;
-    const cl_int error = remote_ ? remote_->prepare(steps_, on, flags, choice_.is_native)
-                                 : native_.build(support_, on, plan, [&](Index step, Storable& command) {
-                                     return command = steps_[step]->command(), CL_SUCCESS;
-                                   });
+    if (!emulation_.has_work() || (!remote_ && (!choice_.is_native || native_))) return CL_SUCCESS;
+    const cl_int error =
+        remote_ ? remote_->prepare(steps_, on, flags, choice_.is_native)
+                : native_.build(
+                      support_, on, emulation_.plan(steps_, ordering_.dag(), is_in_order(flags)),
+                      [&](Index step, Storable& command) { return command = steps_[step]->command(), CL_SUCCESS; });
     if (error == CL_SUCCESS || error == CL_DEVICE_NOT_AVAILABLE || options_.backend == Backend::native ||
         !choice_.is_native)
       return error;
@@ -12097,7 +12125,7 @@ class Recording {
 
   cl_int replay(const Call& call, cl_command_queue_properties flags) {
     const bool is_timed = call.event != nullptr && (flags & CL_QUEUE_PROFILING_ENABLE) != 0;
-    const bool is_remote_work = remote_ && !emulation_.plan(true).items.empty();
+    const bool is_remote_work = remote_ && emulation_.has_work();
     // Drivers take only a queue like the first, and their timestamps do not span a replay. On an out-of-order queue,
     // PoCL's event waits for unrelated commands too.
     const bool suits_native = !remote_ && choice_.is_native && flags == queue_properties_ && !is_timed &&
@@ -12106,10 +12134,11 @@ class Recording {
             suits_native || is_remote_work ? prepare_native(remote_ ? call.queue : queue(), flags) : CL_SUCCESS)
       return error;
     std::vector<cl_event> starts;
-    const cl_int error = is_remote_work ? remote_->replay(steps_, call, flags, is_timed ? &starts : nullptr)
-                         : suits_native && native_
-                             ? native_.replay(call)
-                             : emulation_.replay(steps_, call, is_in_order(flags), is_timed ? &starts : nullptr);
+    const cl_int error =
+        is_remote_work ? remote_->replay(steps_, call, flags, is_timed ? &starts : nullptr)
+        : suits_native && native_
+            ? native_.replay(call)
+            : emulation_.replay(steps_, ordering_.dag(), call, is_in_order(flags), is_timed ? &starts : nullptr);
     if (error != CL_SUCCESS) {
       for (cl_event start : starts) driver().clReleaseEvent(start);
     } else if (call.event != nullptr) {
@@ -15701,11 +15730,21 @@ class Statements {
     });
   }
 
+  bool has_global_fence(const Reading& reading) const {
+    return std::any_of(reading.functions.begin(), reading.functions.end(),
+                       [&](const Function* one) { return has(one->body, " CLK_GLOBAL_MEM_FENCE "); });
+  }
+
   /// Why a kernel cannot take turns with others on resident work-groups.
   Doubt why_not_resident(const Reading& reading) const {
     const bool has_loop = std::any_of(reading.functions.begin(), reading.functions.end(),
                                       [&](const Function* one) { return has(one->body, " for while do "); });
+    const char* const may_wait = "it has a loop and reads an atomic or volatile, so it may wait for another group";
     Doubt doubt;
+    for (const TokenRange& range : unit_.others) {
+      if (has_loop && has(range, " volatile ") && !has(range, " ( local __local "))
+        doubt.raise(unit_[range.first].line, may_wait);
+    }
     for (const Function* function : reading.functions) {
       for (std::size_t at = function->whole.first; at < function->whole.last; ++at) {
         const Token& token = unit_[at];
@@ -15716,8 +15755,7 @@ class Statements {
         const bool watches = (is_built_in && token.text.substr(0, 4) == "atom" && is_result_used(at)) ||
                              (token.is("volatile") && has({at - 3, at + 5}, " * global __global ") &&
                               !has({at - 3, at + 3}, " local __local "));
-        if (watches && has_loop)
-          doubt.raise(token.line, "it has a loop and reads an atomic or volatile, so it may wait for another group");
+        if (watches && has_loop) doubt.raise(token.line, may_wait);
       }
     }
     return doubt;
@@ -15751,7 +15789,8 @@ class Masking {
                              Doubt& doubt) {
     Masking masking(rewriter, edits, doubt);
     for (const Parameter& one : function.parameters) {
-      if (function.is_kernel && one.type.pointers == 0 && !masking.code_.may_change(one.name, function.body))
+      if (function.is_kernel && one.type.pointers == 0 && NumberType::of(one.type).lanes == 1 &&
+          !masking.code_.may_change(one.name, function.body))
         masking.fixed_.insert(one.name);
     }
     masking.is_certain_ = function.is_kernel && counts_loops;
@@ -15874,9 +15913,7 @@ class Masking {
     std::size_t call = range.first;
     while (!code_.synchronizes(call)) ++call;
     const std::size_t end = unit_.after(call + 1);
-    const bool follows_other_work = code_.any_of({range.first, call}, [&](std::size_t at) {
-      return is_among(unit_[at].text, " switch ? && || ") || (unit_[at].is(",") && code_.find(range.first, ",") == at);
-    });
+    const bool follows_other_work = code_.has({range.first, call}, " switch ? && || , ");
     if (code_.is_barrier(call) || follows_other_work || code_.synchronizes({call + 1, range.last}))
       return refuse(call), "";
     for (const TokenRange& argument : unit_.split_at_commas(inside(call + 1))) {
@@ -16024,7 +16061,7 @@ CLVIZ_INLINE bool clviz_any(local uint* votes, bool mine) {
 )";
 
 /// The words before the table of stages, which are zero between launches. Each counter has a cache line of its own.
-inline constexpr std::size_t counter_words = 128;
+inline constexpr std::size_t counter_words = 160;
 
 /// For the first work-item of each group. Nothing here waits for a group that is not already running.
 ///
@@ -16032,7 +16069,8 @@ inline constexpr std::size_t counter_words = 128;
 /// has passed, and publishes the count: occupancy discovery, after Sorensen and others (OOPSLA 2016).
 /// A wait that outlasts its bound traps, which the driver reports as an error from every later call.
 inline constexpr const char* nvidia_source = R"(
-enum { clviz_poll = 0, clviz_residents = 32, clviz_arrivals = 64, clviz_exits = 96, clviz_closed = 1 << 30 };
+enum { clviz_poll = 0, clviz_residents = 32, clviz_arrivals = 64, clviz_exits = 96, clviz_owner = 128 };
+enum { clviz_closed = 1 << 30 };
 
 CLVIZ_INLINE uint clviz_peek(global uint* counter) {
   uint value;
@@ -16054,8 +16092,22 @@ CLVIZ_INLINE void clviz_arrive(global uint* counters) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counters + clviz_arrivals) : "memory");
 }
 
+// Launches that overlap take turns with the counters.
+CLVIZ_INLINE void clviz_claim(global uint* counters) {
+  ulong launch;
+  asm volatile("mov.u64 %0, %%gridid;" : "=l"(launch));
+  const uint own = (uint)launch | 1u << 31;
+  for (uint polls = 0; polls < CLVIZ_MAX_POLLS; ++polls) {
+    const uint owner = atomic_cmpxchg(counters + clviz_owner, 0, own);
+    asm volatile("fence.acq_rel.gpu;" : : : "memory");
+    if (owner == 0 || owner == own) return;
+  }
+  asm volatile("trap;");
+}
+
 // The rank and the number of residents. A group that came late has neither.
 CLVIZ_INLINE uint2 clviz_enter(global uint* counters) {
+  clviz_claim(counters);
   const uint ticket = atomic_inc(counters + clviz_poll);
   if (ticket >= clviz_closed) return 0;
   if (ticket != 0) return (uint2)(ticket, clviz_wait(counters + clviz_residents, 1));
@@ -16071,6 +16123,8 @@ CLVIZ_INLINE void clviz_leave(global uint* counters) {
   if (atomic_inc(counters + clviz_exits) != get_num_groups(0) - 1) return;
   asm volatile("fence.acq_rel.gpu;" : : : "memory");
   for (uint at = 0; at <= clviz_exits; at += 32) counters[at] = 0;
+  asm volatile("fence.acq_rel.gpu;" : : : "memory");
+  atomic_xchg(counters + clviz_owner, 0);
 }
 )";
 
@@ -16514,6 +16568,7 @@ class Generator {
       return one.memory != nullptr && storage_of(*one.memory) == storage_of(*own);
     };
     return !run_.is_written(*own) || (stage.reading.access(index) == Access::write &&
+                                      !Statements(*stage.program->unit).has_global_fence(stage.reading) &&
                                       std::count_if(stage.arguments.begin(), stage.arguments.end(), shares) == 1);
   }
 
@@ -18912,6 +18967,7 @@ CLVIZ_END_NAMESPACE
 
 #include <initializer_list>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19054,9 +19110,9 @@ inline bool is_recorded(const NodeData& node, Footprints& footprints, Index inde
     return !mapped.empty() && writes(mapped[0].access) &&
            from_word<const MemoryInfo>(mapped[0].subject)->pixel_size != 0;
   }
-  return node.launch != nullptr || op == Op::map_image ||
-         (op != Op::native_kernel && !is_map(op) && op != Op::unmap && op != Op::svm_unmap && op != Op::migrate &&
-          !footprints.of(index).empty());
+  if (op == Op::map_image) return !footprints.of(index).empty() && reads(footprints.of(index)[0].access);
+  return node.launch != nullptr || (op != Op::native_kernel && !is_map(op) && op != Op::unmap && op != Op::svm_unmap &&
+                                    op != Op::migrate && !footprints.of(index).empty());
 }
 
 class Schedule {
@@ -19065,6 +19121,8 @@ class Schedule {
   std::vector<vulkan::Barrier> barriers;
   std::vector<vulkan::Semaphore> semaphores;
   std::vector<vulkan::Fence> fences;
+  /// Commands that the host waits for while an earlier one of their queue may still wait for the host.
+  std::set<Index> held_up;
 
   Schedule(const Snapshot& snapshot, Footprints& footprints)
       : data_(snapshot.data()),
@@ -19073,12 +19131,13 @@ class Schedule {
         submission_of_(data_.nodes.size()),
         level_of_(data_.nodes.size()) {
     std::vector<Edge> crossings;
-    std::vector<bool> waits(data_.nodes.size()), signals(data_.nodes.size());
+    std::vector<bool> is_gated(data_.nodes.size()), waits(data_.nodes.size()), signals(data_.nodes.size());
     for (const Edge& edge : snapshot.edges()) {
       const NodeData &from = node(edge.from), &to = node(edge.to);
       if (from.queue == to.queue || to.queue == no_index || data_.awaited_before(from, to)) continue;
       crossings.push_back(edge);
       waits[edge.to] = signals[edge.from] = true;
+      if (from.described().op() == Op::user_event) is_gated[edge.to] = true;
     }
     for (Index index = 0; index < data_.nodes.size(); ++index) {
       if (node(index).queue == no_index) continue;
@@ -19089,6 +19148,8 @@ class Schedule {
         lane.floor = count_of(lane.barriers);
         submissions.push_back({node(index).queue});
       }
+      if (wait_of(index) < lane.gated_until) held_up.insert(index);
+      if (is_gated[index]) lane.gated_until = std::max(lane.gated_until, wait_of(index));
       submission_of_[lane.last = index] = lane.open;
       add(lane, index);
     }
@@ -19120,6 +19181,7 @@ class Schedule {
 
   struct Lane {
     Index last = no_index;
+    Index gated_until = 0;  ///< The last host wait that completes a command behind a user event.
     std::size_t open = 0;
     Index floor = 0;                        ///< The lowest level of the open submission.
     std::vector<vulkan::Barrier> barriers;  ///< The one after each level but the last.
@@ -19417,6 +19479,9 @@ inline std::vector<SourceNeed> needs_of(const Unit& unit, const ProgramText& pro
     if (program.options.find(standard) != std::string::npos)
       need({0, standard, "-inline-entry-points", "Compile with -inline-entry-points."});
   }
+  if (const Token* variable = unit.global_variable())
+    need({variable->line, "the global variable " + std::string(variable->text), "",
+          "Pass it as a buffer; until then, no barrier in this plan covers it.", true});
   for (const Token& token : unit.text.tokens) {
     if (!token.is_name()) continue;
     const auto add = [&](const char* option, const char* advice, bool is_rejected = false) {
@@ -19448,11 +19513,12 @@ class Obstacles {
  public:
   std::vector<vulkan::Obstacle> found;
 
-  Obstacles(const SnapshotData& data, Footprints& footprints) : data_(data), footprints_(footprints) {
+  Obstacles(const SnapshotData& data, Footprints& footprints, const Schedule& schedule)
+      : data_(data), footprints_(footprints) {
     for (at_ = 0; at_ < data.nodes.size(); ++at_) {
       const NodeData& node = data.nodes[at_].data();
       const Op op = node.described().op();
-      bool is_shared = false;
+      bool is_shared = node.launch != nullptr && node.launched().reaches_further();
       for (const Footprint& memory : footprints.of(at_)) is_shared = is_shared || memory.kind == FieldKind::shared;
       if (is_shared)
         add("It uses SVM or USM.",
@@ -19461,6 +19527,10 @@ class Obstacles {
         add("It is a native kernel.", "Run the function on the host, between a fence and the next submission.");
       if (op == Op::acquire_gl || op == Op::acquire_egl)
         add("It shares an object with OpenGL or EGL.", "Use external memory and semaphores.");
+      if (schedule.held_up.count(at_) != 0)
+        add("The host waits for it before an earlier command of its queue that a user event holds back, but a fence "
+            "waits for both.",
+            "Submit the held command after that fence, or on another queue.");
       if (node.launch != nullptr) check_launch(node);
     }
   }
@@ -19539,7 +19609,7 @@ class Plan {
     resources_ = std::move(survey.resources);
     staging_ = std::move(survey.staging);
     kernels_ = std::move(survey.kernels);
-    obstacles_ = std::move(detail::porting::Obstacles(snapshot_.data(), footprints).found);
+    obstacles_ = std::move(detail::porting::Obstacles(snapshot_.data(), footprints, schedule).found);
   }
 
   const Snapshot& snapshot() const { return snapshot_; }
@@ -19617,7 +19687,10 @@ class GuideWriter {
   GuideWriter(const vulkan::Plan& plan, Sink& out, std::size_t max_rows)
       : plan_(plan), data_(plan.snapshot().data()), out_(out), max_rows_(max_rows), labels_(data_) {
     for (const vulkan::Barrier& barrier : plan.barriers()) barrier_before_[barrier.before] = &barrier;
-    for (const vulkan::Semaphore& semaphore : plan.semaphores()) semaphores_to_.emplace(semaphore.to, semaphore.from);
+    for (const vulkan::Semaphore& semaphore : plan.semaphores()) {
+      semaphores_to_.emplace(semaphore.to, semaphore.from);
+      signalling_.insert(semaphore.from);
+    }
     for (const vulkan::Fence& fence : plan.fences()) {
       for (const std::size_t submission : fence.submissions) fence_after_[submission] = &fence;
     }
@@ -19731,14 +19804,15 @@ class GuideWriter {
     line(title_of(number));
     for (auto [from, end] = semaphores_to_.equal_range(number); from != end; ++from) {
       line(from->second != vulkan::Semaphore::host
-               ? fmt::format("  wait for the semaphore of submission {}", from->second)
-               : "  wait for a timeline semaphore that the host signals");
+               ? fmt::format("  wait at ALL_COMMANDS for the semaphore of submission {}", from->second)
+               : "  wait at ALL_COMMANDS for a timeline semaphore that the host signals");
     }
     rows(submission.commands, "  ", [&](std::size_t command) {
       if (barrier_before_.count(command) != 0) line("  barrier: " + barrier_text(*barrier_before_[command]));
       line("  " + call_text(command));
     });
     if (submission.is_read_by_host) line("  barrier: ALL_COMMANDS (MEMORY_WRITE) to HOST (HOST_READ)");
+    if (signalling_.count(number) != 0) line("  signal a timeline semaphore");
     if (fence_after_.count(number) != 0) line("  signal a fence, which replaces " + fence_after_[number]->call);
   }
 
@@ -19772,6 +19846,7 @@ class GuideWriter {
   Labels labels_;
   std::map<std::size_t, const vulkan::Barrier*> barrier_before_;
   std::multimap<std::size_t, std::size_t> semaphores_to_;
+  std::set<std::size_t> signalling_;
   std::map<std::size_t, const vulkan::Fence*> fence_after_;
 };
 

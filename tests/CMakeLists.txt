@@ -45,7 +45,7 @@ endfunction()
 
 set(wrapper_tests capture_test.cpp command_buffer_test.cpp commands_test.cpp faults_test.cpp ordering_test.cpp
   random_programs_test.cpp selection_test.cpp)
-add_suite(tests ${wrapper_tests} dot_test.cpp extensions_test.cpp interception_test.cpp random_replays_test.cpp
+add_suite(tests ${wrapper_tests} dot_test.cpp extensions_test.cpp interception_test.cpp lifetimes_test.cpp random_replays_test.cpp
   folding_test.cpp fusion_test.cpp persistent_test.cpp random_fusion_test.cpp reader_test.cpp races_test.cpp refusals_test.cpp remote_test.cpp scale_test.cpp threads_test.cpp timing_test.cpp update_test.cpp
   vulkan_plan_test.cpp)
 target_link_libraries(tests PRIVATE PkgConfig::clblast)

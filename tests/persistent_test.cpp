@@ -181,6 +181,28 @@ TEST_CASE_METHOD(PersistentRig, "a persistent launch follows updates and replays
   CHECK(has(clviz::last_error(), "rebind the fused buffer"));
 }
 
+TEST_CASE_METHOD(PersistentRig, "replays that overlap all run", "[fusion][persistent][many-commands]") {
+  for (int round = 0; round < 40; ++round) stage("atomic_add(a + i / 2, 1);", x, y, 2048);
+  REQUIRE(fuse() == 1);
+  const cl_int before = read(x)[1000];
+  const clviz::Queue other = make_queue();
+  for (int round = 0; round < 10; ++round) queue.enqueueCommandBuffer(fused), other.enqueueCommandBuffer(fused);
+  queue.finish(), other.finish();
+  CHECK(read(x)[1000] == before + 20 * 40 * 2);
+}
+
+TEST_CASE_METHOD(PersistentRig, "writes through rows and lanes keep kernels apart", "[fusion]") {
+  const std::string text = GENERATE(
+      "kernel void k(global int a[][4], global int b[][4]) { int i = get_global_id(0); b[i][0] = a[63 - i][0] + 1; }",
+      "typedef int row[4]; kernel void k(global row* a, global row* b) { int i = get_global_id(0); global int* r = "
+      "b[i]; *r = a[63 - i][0]; }",
+      "kernel void k(global int4* a, global int4* b) { int i = get_global_id(0); b[i][1] = a[63 - i][1] + 1; }");
+  launch(text, size, cl::NullRange, x, y);
+  launch(text, size, cl::NullRange, y, x);
+  promises.across_groups = false;
+  CHECK(fuse() == 2);
+}
+
 TEST_CASE_METHOD(PersistentRig, "random programs keep their bytes in any shape", "[fusion][persistent][random]") {
   const unsigned seed = GENERATE(range(0U, 3U));
   std::mt19937 random(seed);

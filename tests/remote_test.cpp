@@ -122,6 +122,18 @@ TEST_CASE_METHOD(RemoteRig, "what the server would get wrong runs between its bu
         }) == 5);
 }
 
+TEST_CASE_METHOD(RemoteRig, "a local size that only the compiler's own macros reveal is kept", "[apart][remote]") {
+  clviz::Kernel kernel(
+      example::build(
+          context,
+          "kernel void k(global int* b) {\n#ifdef __clang__\nb[get_global_id(0)] += get_local_id(0);\n#endif\n}"),
+      "k");
+  CHECK(compare([&] {
+          kernel.setArg(0, x);
+          for (int round = 0; round < 2; ++round) queue.enqueueNDRangeKernel(kernel, cl::NullRange, 1024, 2);
+        }) == 2);
+}
+
 TEST_CASE_METHOD(RemoteRig, "tower gives the same bytes on the server, fused or not", "[apart][remote]") {
   tower::Model model(2, 32);
   const tower::Network network(device, model);

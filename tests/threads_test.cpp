@@ -114,7 +114,8 @@ TEST_CASE_METHOD(MockRig, "events passed between busy threads give exactly their
   CHECK(found == consumed);
 }
 
-TEST_CASE_METHOD(MockRig, "threads can enqueue, print, clear, pause and make graphs and objects together", "[mock]") {
+TEST_CASE_METHOD(MockRig, "threads can enqueue, capture, print, clear, pause and make graphs and objects together",
+                 "[mock]") {
   graph = clviz::Graph(clviz::GraphOptions{1000});
   const clviz::Queue shared = make_queue();
   const long objects = control.objects;
@@ -129,6 +130,7 @@ TEST_CASE_METHOD(MockRig, "threads can enqueue, print, clear, pause and make gra
       Events events(1);
       own.enqueueNDRangeKernel(kernel, cl::NullRange, 1, cl::NullRange, nullptr, &events.front());
       shared.enqueueReadBuffer(buffer, CL_TRUE, 0, sizeof round, &round, &events);
+      own.enqueueCommandBuffer(own.capture([&] { own.enqueueNDRangeKernel(kernel, cl::NullRange, 1); }));
       clviz::set_name(shared, std::to_string(round));
       std::ostringstream out;
       if (thread == 0) graph.print_dot(out);

@@ -106,7 +106,7 @@ TEST_CASE_METHOD(FusionRig, "events between queues become semaphores, and host w
         Indexes{3, bytes / 2, 1});
   CHECK(plan.resources().at(0).usage == (vulkan::buffer_usage::transfer_target | vulkan::buffer_usage::storage));
   CHECK(plan.resources().at(0).is_mapped);
-  CHECK(has(guide_of(plan), "wait for the semaphore of submission 0"));
+  CHECK(has(guide_of(plan), "for the semaphore of submission 0"));
   CHECK(has(guide_of(plan), "k: push constant"));
 }
 
@@ -156,6 +156,26 @@ TEST_CASE_METHOD(FusionRig, "the plan lists what will not port, with its place")
                            "k, line 2: It uses int8", "-long-vector", "1 dispatches of 2 x 1 x 1 groups of 4 x 1 x 1"})
     CHECK(has(guide, part));
   CHECK(plan.obstacles().at(0).stops_replay);
+}
+
+TEST_CASE_METHOD(FusionRig, "writes that a declaration or a macro hides still get their barrier") {
+  launch(GENERATE("kernel void k(global const int* a) { ((global int*)a)[0] = 1; }",
+                  "kernel void k(global int* a) {\n#ifdef VULKAN\na[0] = 1;\n#endif\n}"),
+         1, 1, x);
+  commands.commandCopyBuffer(x, y, 0, 0, 4);
+  CHECK(vulkan::make_plan(commands).barriers().size() == 1);
+}
+
+TEST_CASE_METHOD(FusionRig, "a fence that would wait for a held command is pointed out", "[gates][out-of-order]") {
+  const clviz::Queue unordered = make_queue(out_of_order);
+  cl::UserEvent gate(context);
+  step(unordered, {gate});
+  step(unordered).wait();
+  gate.setStatus(CL_COMPLETE);
+  unordered.finish();
+  const std::string guide = guide_of(vulkan::make_plan(graph.snapshot()));
+  CHECK(has(guide, "a user event holds back"));
+  CHECK(has(guide, "semaphore that the host signals"));
 }
 
 TEST_CASE_METHOD(FusionRig, "shared memory does not port", "[svm]") {

@@ -252,6 +252,18 @@ TEST_CASE_METHOD(VulkanRig, "what cannot run right is refused with its cause") {
     porting.modules = vulkan::compile_with("no-such-clspv");
     CHECK(has(refusal(), "cannot run no-such-clspv"));
   }
+  SECTION("too much local memory") {
+    launch(
+        "kernel void k(global int* b) { local int t[16384]; t[b[0]] = 1; barrier(CLK_LOCAL_MEM_FENCE); b[1] = t[b[2]]; "
+        "}",
+        1, 1, x);
+    CHECK(has(refusal(), "more local memory"));
+  }
+  SECTION("half a device") {
+    launch_ready();
+    porting.device.physical = VK_NULL_HANDLE;
+    CHECK(has(refusal(), "physical device"));
+  }
   SECTION("printf") {
     launch("kernel void k(global int* b) { printf(\"%d\", *b); }", 1, 1, x);
     CHECK(has(refusal(), "does not support"));
@@ -275,6 +287,17 @@ TEST_CASE_METHOD(VulkanRig, "a ready module that does not fit the launch is refu
     commands.commandNDRangeKernel({}, kernel, 1, 1);
     CHECK(has(refusal(), "-global-offset-push-constant"));
   }
+}
+
+TEST_CASE_METHOD(VulkanRig, "a module whose reflection lacks a binding is refused") {
+  launch_ready();
+  vulkan::Spirv words = vulkan::read_spirv(CLVIZ_READY_MODULE), kept(words.begin(), words.begin() + 5);
+  for (auto at = words.begin() + 5; at != words.end(); at += *at >> spv::WordCountShift) {
+    if ((*at & spv::OpCodeMask) != spv::OpExtInst || at[4] != NonSemanticClspvReflectionArgumentStorageBuffer)
+      kept.insert(kept.end(), at, at + (*at >> spv::WordCountShift));
+  }
+  porting.modules = [&](const vulkan::ModuleRequest&) { return kept; };
+  CHECK(has(refusal(), "reflection does not list"));
 }
 
 TEST_CASE_METHOD(VulkanRig, "a damaged module is refused") {

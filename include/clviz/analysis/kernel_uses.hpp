@@ -50,6 +50,11 @@ class KernelUses {
       if (type.pointers == 0 || reading.doubt || unit->text.guess) continue;
       uses[index] =
           static_cast<Access>(static_cast<unsigned>(uses[index]) & static_cast<unsigned>(reading.access(index)));
+      // A cast can take `const` away. A pointer that was only lost sight of has no size.
+      const auto stores = [&](const Touch& touch) {
+        return touch.argument == index && writes(touch.access) && touch.size != 0;
+      };
+      if (std::any_of(reading.touches.begin(), reading.touches.end(), stores)) uses[index] = reading.access(index);
     }
     return uses;
   }

@@ -62,12 +62,8 @@ struct Plan {
 class Emulation {
  public:
   Emulation() = default;
-  Emulation(const Steps& steps, const Dag& dag, cl_context context)
-      : context_(context),
-        in_order_(Plan::in_order(steps)),
-        out_of_order_(Plan::out_of_order(steps, dag)),
-        events_(2 * out_of_order_.items.size()),
-        launches_(steps.size()) {
+  Emulation(const Steps& steps, cl_context context)
+      : context_(context), in_order_(Plan::in_order(steps)), launches_(steps.size()) {
     for (std::size_t index = 0; index < steps.size(); ++index) refresh(index, *steps[index]);
   }
 
@@ -76,11 +72,17 @@ class Emulation {
     if (step.launch() != nullptr && index < launches_.size()) launches_[index] = *step.launch();
   }
 
-  const Plan& plan(bool in_order) const { return in_order ? in_order_ : out_of_order_; }
+  bool has_work() const { return !in_order_.items.empty(); }
+
+  /// Most buffers never meet an out-of-order queue, so that plan is made when first asked for.
+  const Plan& plan(const Steps& steps, const Dag& dag, bool in_order) {
+    if (!in_order && out_of_order_.items.empty() && has_work()) out_of_order_ = Plan::out_of_order(steps, dag);
+    return in_order ? in_order_ : out_of_order_;
+  }
 
   /// Leaves the events of the first commands in `starts` if that is not null, unless the last command is the first.
-  cl_int replay(const Steps& steps, const Call& call, bool in_order, std::vector<cl_event>* starts) {
-    if (in_order_.items.empty()) return replay_nothing(call, in_order);
+  cl_int replay(const Steps& steps, const Dag& dag, const Call& call, bool in_order, std::vector<cl_event>* starts) {
+    if (plan(steps, dag, in_order).items.empty()) return replay_nothing(call, in_order);
     return in_order ? replay_in_order(steps, call, starts) : replay_out_of_order(steps, call, starts);
   }
 

@@ -60,6 +60,8 @@ struct DeviceProgram {
     for (const Doubt& other : {unit->text.doubt, unit->text.guess}) {
       if (other) doubt.raise(other.line, other.reason);
     }
+    if (const Token* variable = unit->global_variable())
+      doubt.raise(variable->line, "its program has a global variable");
     for (const Function& function : unit->functions) names.insert(function.name);
     for (const TokenRange& range : unit->others) declare(range);
   }
@@ -136,8 +138,6 @@ struct DeviceProgram {
     for (const TokenRange& part : tokens.split_at_commas({tokens.read_specifiers(range.first, type), range.last - 1})) {
       const Token& name = tokens[tokens.read_pointers(part.first, type)];
       if (name.is_name()) names.insert(name.text);
-      const bool is_variable = !first.is("typedef") && type.space != Type::Space::constant && type.base != "sampler_t";
-      if (is_variable) doubt.raise(name.line, "its program has a global variable");
     }
   }
 };

@@ -208,7 +208,7 @@ class Recording {
   cl_int finalize(bool prepares_native = true) {
     if (dag_ != nullptr)
       return fail(CL_INVALID_OPERATION, "clFinalizeCommandBufferKHR", "the buffer is already finalized.");
-    emulation_ = Emulation(steps_, ordering_.dag(), target_.context);
+    emulation_ = Emulation(steps_, target_.context);
     if (const cl_int error =
             incomplete_ == 0 && prepares_native ? prepare_native(queue(), queue_properties_) : CL_SUCCESS)
       return error;
@@ -373,12 +373,12 @@ class Recording {
 
   /// Drivers do not make an empty buffer obey its wait list, so that is left to the emulation.
   cl_int prepare_native(cl_command_queue on, cl_command_queue_properties flags) {
-    const Plan& plan = emulation_.plan(is_in_order(flags));
-    if (plan.items.empty() || (!remote_ && (!choice_.is_native || native_))) return CL_SUCCESS;
-    const cl_int error = remote_ ? remote_->prepare(steps_, on, flags, choice_.is_native)
-                                 : native_.build(support_, on, plan, [&](Index step, Storable& command) {
-                                     return command = steps_[step]->command(), CL_SUCCESS;
-                                   });
+    if (!emulation_.has_work() || (!remote_ && (!choice_.is_native || native_))) return CL_SUCCESS;
+    const cl_int error =
+        remote_ ? remote_->prepare(steps_, on, flags, choice_.is_native)
+                : native_.build(
+                      support_, on, emulation_.plan(steps_, ordering_.dag(), is_in_order(flags)),
+                      [&](Index step, Storable& command) { return command = steps_[step]->command(), CL_SUCCESS; });
     if (error == CL_SUCCESS || error == CL_DEVICE_NOT_AVAILABLE || options_.backend == Backend::native ||
         !choice_.is_native)
       return error;
@@ -388,7 +388,7 @@ class Recording {
 
   cl_int replay(const Call& call, cl_command_queue_properties flags) {
     const bool is_timed = call.event != nullptr && (flags & CL_QUEUE_PROFILING_ENABLE) != 0;
-    const bool is_remote_work = remote_ && !emulation_.plan(true).items.empty();
+    const bool is_remote_work = remote_ && emulation_.has_work();
     // Drivers take only a queue like the first, and their timestamps do not span a replay. On an out-of-order queue,
     // PoCL's event waits for unrelated commands too.
     const bool suits_native = !remote_ && choice_.is_native && flags == queue_properties_ && !is_timed &&
@@ -397,10 +397,11 @@ class Recording {
             suits_native || is_remote_work ? prepare_native(remote_ ? call.queue : queue(), flags) : CL_SUCCESS)
       return error;
     std::vector<cl_event> starts;
-    const cl_int error = is_remote_work ? remote_->replay(steps_, call, flags, is_timed ? &starts : nullptr)
-                         : suits_native && native_
-                             ? native_.replay(call)
-                             : emulation_.replay(steps_, call, is_in_order(flags), is_timed ? &starts : nullptr);
+    const cl_int error =
+        is_remote_work ? remote_->replay(steps_, call, flags, is_timed ? &starts : nullptr)
+        : suits_native && native_
+            ? native_.replay(call)
+            : emulation_.replay(steps_, ordering_.dag(), call, is_in_order(flags), is_timed ? &starts : nullptr);
     if (error != CL_SUCCESS) {
       for (cl_event start : starts) driver().clReleaseEvent(start);
     } else if (call.event != nullptr) {

@@ -131,7 +131,7 @@ class RemoteReplay {
       return Way::direct;
     const std::optional<bool> uses_groups = sees_groups(*kernel.info);
     // The client picks the size for a direct launch, and the server may pick another.
-    if (launch->local == nullptr) return uses_groups.value_or(false) ? Way::direct : Way::native;
+    if (launch->local == nullptr) return uses_groups.value_or(true) ? Way::direct : Way::native;
     if (!uses_groups.value_or(true) && required_group(*kernel.info)[0] == 0) return Way::native;
     const std::optional<FixedGroups> fixed = FixedGroups::of(*launch, target_);
     return fixed && variant(*kernel.info, fixed->depth) != nullptr ? Way::fixed_groups : Way::direct;
@@ -148,11 +148,12 @@ class RemoteReplay {
   }
 
   /// Unknown without a source that the reader can follow.
-  std::optional<bool> sees_groups(const KernelInfo& kernel) const {
+  std::optional<bool> sees_groups(const KernelInfo& kernel) {
     std::optional<bool> sees;
     look_at(kernel, [&](const DeviceProgram& program, const Function& function) {
       const Reading& reading = ProgramCache::read(program, function, std::nullopt, {});
-      if (!reading.doubt) sees = reading.uses_groups;
+      // Only a build shows that the compiler's macros are what the reader took them to be.
+      if (!reading.doubt && (program.assumed.empty() || variant(kernel, 1) != nullptr)) sees = reading.uses_groups;
     });
     return sees;
   }
@@ -164,7 +165,9 @@ class RemoteReplay {
     if (!is_new) return known->second.get();
     const std::lock_guard<std::recursive_mutex> lock(programs_->mutex);
     const auto program = programs_->read(kernel.program);
-    if (!program->doubt)
+    // This function takes ids of the real group, whose depth is folded into its height.
+    const bool needs_depth = depth != 1 && kernel.program->source.find("work_group_broadcast") != std::string::npos;
+    if (!program->doubt && !needs_depth)
       known->second = programs_->build(FixedGroups::source(*program, depth), program->options).program;
     return known->second.get();
   }

@@ -271,8 +271,9 @@ class Expressions : public Machine {
       const std::string_view symbol = peek().text;
       if (take("[")) {
         const std::size_t first = at_;
-        const Value pointer = load(value);
-        value = element_at(combine("+", pointer, load(expression())));
+        const bool is_lane = value.is_element && NumberType::of(value.type).lanes > 1 && value.type.pointers == 0;
+        const Value pointer = is_lane ? Value() : load(value), index = load(expression());
+        if (!is_lane) value = element_at(combine("+", pointer, index));
         if (first == start + 2) note_index(start, {first, at_}, NumberType::of(pointer.type).size());
         expect("]");
       } else if (take(".") || take("->")) {

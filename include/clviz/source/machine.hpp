@@ -126,6 +126,8 @@ class Machine {
   Value load(Value value) {
     if (value.variable != nowhere) return variables_[value.variable].value;
     if (!value.is_element) return value;
+    // An element that is no number may be an array, which stands for a pointer to itself.
+    if (value.type.base.empty() && !value.type.is_const && value.type.space != Type::Space::constant) escape(value);
     touch(value, Access::read, NumberType::of(value.type).size());
     if (value.type.pointers != 0) give_up("it loads a pointer from memory");
     Value loaded{value.type};

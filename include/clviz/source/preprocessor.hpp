@@ -153,7 +153,7 @@ inline std::optional<std::string> known_without_device(std::string_view name) {
   const bool is_limit = is_among(
       name,
       " NULL NAN INFINITY MAXFLOAT HUGE_VAL HUGE_VALF CHAR_BIT CHAR_MAX CHAR_MIN SCHAR_MAX SCHAR_MIN UCHAR_MAX "
-      "SHRT_MAX SHRT_MIN USHRT_MAX INT_MAX INT_MIN UINT_MAX LONG_MAX LONG_MIN ULONG_MAX linux unix ");
+      "SHRT_MAX SHRT_MIN USHRT_MAX INT_MAX INT_MIN UINT_MAX LONG_MAX LONG_MIN ULONG_MAX VULKAN linux unix ");
   // Drivers implement built-in functions as macros, and those are in lower case.
   const bool may_be_function = !name.empty() && name[0] >= 'a' && name[0] <= 'z' && name != "true" && name != "false";
   return is_limit || may_be_function ? std::nullopt : std::optional<std::string>("");

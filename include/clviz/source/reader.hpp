@@ -18,6 +18,8 @@ class Reader final : public Expressions {
     std::vector<Value> arguments;
     for (const Parameter& parameter : kernel.parameters) {
       const std::size_t index = arguments.size();
+      if (parameter.name == "(")
+        reader.out_.doubt.raise(unit[parameter.tokens.first].line, "a parameter is in parentheses");
       const bool is_local = parameter.type.space == Type::Space::local;
       reader.out_.uses_groups = reader.out_.uses_groups || is_local;
       if (parameter.type.pointers != 0 && !is_local) {

@@ -22,7 +22,7 @@ struct TokenRange {
 struct Type {
   enum class Space { own, global, constant, local };
 
-  std::string base;  ///< Such as "uint" or "float4". Empty for a structure, union or enumeration.
+  std::string base;  ///< Such as "uint" or "float4". Empty for a structure, union, enumeration or array.
   Space space = Space::own;
   unsigned pointers = 0;
   bool is_const = false;  ///< Of what the pointer points to, if it is one.
@@ -72,6 +72,18 @@ class Unit {
   const Function* function(std::string_view name) const {
     const auto found = by_name_.find(name);
     return found != by_name_.end() ? &functions[found->second] : nullptr;
+  }
+
+  /// The name of the first variable at the top level that is not constant, or null.
+  const Token* global_variable() const {
+    for (const TokenRange& range : others) {
+      Type type;
+      const std::size_t name = read_pointers(read_specifiers(range.first, type), type);
+      if ((*this)[name].is_name() && name < range.last && !(*this)[name + 1].is("(") &&
+          !(*this)[range.first].is("typedef") && type.space != Type::Space::constant && type.base != "sampler_t")
+        return &(*this)[name];
+    }
+    return nullptr;
   }
 
   static bool is_number_type(std::string_view name) {
@@ -227,6 +239,7 @@ class Unit {
       const std::size_t name = read_pointers(read_specifiers(part.first, parameter.type), parameter.type);
       if (name < part.last) parameter.name = (*this)[name].text;
       if ((*this)[name + 1].is("[") && name < part.last) ++parameter.type.pointers;
+      if ((*this)[name + 1].is("[") && (*this)[after(name + 1)].is("[")) parameter.type.base.clear();
       if (parameter.type.base != "void" || parameter.type.pointers != 0)
         made.parameters.push_back(std::move(parameter));
     }

@@ -6,6 +6,7 @@
 
 #include <initializer_list>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -60,7 +61,10 @@ class GuideWriter {
   GuideWriter(const vulkan::Plan& plan, Sink& out, std::size_t max_rows)
       : plan_(plan), data_(plan.snapshot().data()), out_(out), max_rows_(max_rows), labels_(data_) {
     for (const vulkan::Barrier& barrier : plan.barriers()) barrier_before_[barrier.before] = &barrier;
-    for (const vulkan::Semaphore& semaphore : plan.semaphores()) semaphores_to_.emplace(semaphore.to, semaphore.from);
+    for (const vulkan::Semaphore& semaphore : plan.semaphores()) {
+      semaphores_to_.emplace(semaphore.to, semaphore.from);
+      signalling_.insert(semaphore.from);
+    }
     for (const vulkan::Fence& fence : plan.fences()) {
       for (const std::size_t submission : fence.submissions) fence_after_[submission] = &fence;
     }
@@ -174,14 +178,15 @@ class GuideWriter {
     line(title_of(number));
     for (auto [from, end] = semaphores_to_.equal_range(number); from != end; ++from) {
       line(from->second != vulkan::Semaphore::host
-               ? fmt::format("  wait for the semaphore of submission {}", from->second)
-               : "  wait for a timeline semaphore that the host signals");
+               ? fmt::format("  wait at ALL_COMMANDS for the semaphore of submission {}", from->second)
+               : "  wait at ALL_COMMANDS for a timeline semaphore that the host signals");
     }
     rows(submission.commands, "  ", [&](std::size_t command) {
       if (barrier_before_.count(command) != 0) line("  barrier: " + barrier_text(*barrier_before_[command]));
       line("  " + call_text(command));
     });
     if (submission.is_read_by_host) line("  barrier: ALL_COMMANDS (MEMORY_WRITE) to HOST (HOST_READ)");
+    if (signalling_.count(number) != 0) line("  signal a timeline semaphore");
     if (fence_after_.count(number) != 0) line("  signal a fence, which replaces " + fence_after_[number]->call);
   }
 
@@ -215,6 +220,7 @@ class GuideWriter {
   Labels labels_;
   std::map<std::size_t, const vulkan::Barrier*> barrier_before_;
   std::multimap<std::size_t, std::size_t> semaphores_to_;
+  std::set<std::size_t> signalling_;
   std::map<std::size_t, const vulkan::Fence*> fence_after_;
 };
 

@@ -32,6 +32,9 @@ inline std::vector<SourceNeed> needs_of(const Unit& unit, const ProgramText& pro
     if (program.options.find(standard) != std::string::npos)
       need({0, standard, "-inline-entry-points", "Compile with -inline-entry-points."});
   }
+  if (const Token* variable = unit.global_variable())
+    need({variable->line, "the global variable " + std::string(variable->text), "",
+          "Pass it as a buffer; until then, no barrier in this plan covers it.", true});
   for (const Token& token : unit.text.tokens) {
     if (!token.is_name()) continue;
     const auto add = [&](const char* option, const char* advice, bool is_rejected = false) {
@@ -63,11 +66,12 @@ class Obstacles {
  public:
   std::vector<vulkan::Obstacle> found;
 
-  Obstacles(const SnapshotData& data, Footprints& footprints) : data_(data), footprints_(footprints) {
+  Obstacles(const SnapshotData& data, Footprints& footprints, const Schedule& schedule)
+      : data_(data), footprints_(footprints) {
     for (at_ = 0; at_ < data.nodes.size(); ++at_) {
       const NodeData& node = data.nodes[at_].data();
       const Op op = node.described().op();
-      bool is_shared = false;
+      bool is_shared = node.launch != nullptr && node.launched().reaches_further();
       for (const Footprint& memory : footprints.of(at_)) is_shared = is_shared || memory.kind == FieldKind::shared;
       if (is_shared)
         add("It uses SVM or USM.",
@@ -76,6 +80,10 @@ class Obstacles {
         add("It is a native kernel.", "Run the function on the host, between a fence and the next submission.");
       if (op == Op::acquire_gl || op == Op::acquire_egl)
         add("It shares an object with OpenGL or EGL.", "Use external memory and semaphores.");
+      if (schedule.held_up.count(at_) != 0)
+        add("The host waits for it before an earlier command of its queue that a user event holds back, but a fence "
+            "waits for both.",
+            "Submit the held command after that fence, or on another queue.");
       if (node.launch != nullptr) check_launch(node);
     }
   }

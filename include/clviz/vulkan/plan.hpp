@@ -22,7 +22,7 @@ class Plan {
     resources_ = std::move(survey.resources);
     staging_ = std::move(survey.staging);
     kernels_ = std::move(survey.kernels);
-    obstacles_ = std::move(detail::porting::Obstacles(snapshot_.data(), footprints).found);
+    obstacles_ = std::move(detail::porting::Obstacles(snapshot_.data(), footprints, schedule).found);
   }
 
   const Snapshot& snapshot() const { return snapshot_; }

@@ -25,9 +25,9 @@ inline bool is_recorded(const NodeData& node, Footprints& footprints, Index inde
     return !mapped.empty() && writes(mapped[0].access) &&
            from_word<const MemoryInfo>(mapped[0].subject)->pixel_size != 0;
   }
-  return node.launch != nullptr || op == Op::map_image ||
-         (op != Op::native_kernel && !is_map(op) && op != Op::unmap && op != Op::svm_unmap && op != Op::migrate &&
-          !footprints.of(index).empty());
+  if (op == Op::map_image) return !footprints.of(index).empty() && reads(footprints.of(index)[0].access);
+  return node.launch != nullptr || (op != Op::native_kernel && !is_map(op) && op != Op::unmap && op != Op::svm_unmap &&
+                                    op != Op::migrate && !footprints.of(index).empty());
 }
 
 class Schedule {
@@ -36,6 +36,8 @@ class Schedule {
   std::vector<vulkan::Barrier> barriers;
   std::vector<vulkan::Semaphore> semaphores;
   std::vector<vulkan::Fence> fences;
+  /// Commands that the host waits for while an earlier one of their queue may still wait for the host.
+  std::set<Index> held_up;
 
   Schedule(const Snapshot& snapshot, Footprints& footprints)
       : data_(snapshot.data()),
@@ -44,12 +46,13 @@ class Schedule {
         submission_of_(data_.nodes.size()),
         level_of_(data_.nodes.size()) {
     std::vector<Edge> crossings;
-    std::vector<bool> waits(data_.nodes.size()), signals(data_.nodes.size());
+    std::vector<bool> is_gated(data_.nodes.size()), waits(data_.nodes.size()), signals(data_.nodes.size());
     for (const Edge& edge : snapshot.edges()) {
       const NodeData &from = node(edge.from), &to = node(edge.to);
       if (from.queue == to.queue || to.queue == no_index || data_.awaited_before(from, to)) continue;
       crossings.push_back(edge);
       waits[edge.to] = signals[edge.from] = true;
+      if (from.described().op() == Op::user_event) is_gated[edge.to] = true;
     }
     for (Index index = 0; index < data_.nodes.size(); ++index) {
       if (node(index).queue == no_index) continue;
@@ -60,6 +63,8 @@ class Schedule {
         lane.floor = count_of(lane.barriers);
         submissions.push_back({node(index).queue});
       }
+      if (wait_of(index) < lane.gated_until) held_up.insert(index);
+      if (is_gated[index]) lane.gated_until = std::max(lane.gated_until, wait_of(index));
       submission_of_[lane.last = index] = lane.open;
       add(lane, index);
     }
@@ -91,6 +96,7 @@ class Schedule {
 
   struct Lane {
     Index last = no_index;
+    Index gated_until = 0;  ///< The last host wait that completes a command behind a user event.
     std::size_t open = 0;
     Index floor = 0;                        ///< The lowest level of the open submission.
     std::vector<vulkan::Barrier> barriers;  ///< The one after each level but the last.

@@ -79,6 +79,7 @@ class Generator {
       return one.memory != nullptr && storage_of(*one.memory) == storage_of(*own);
     };
     return !run_.is_written(*own) || (stage.reading.access(index) == Access::write &&
+                                      !Statements(*stage.program->unit).has_global_fence(stage.reading) &&
                                       std::count_if(stage.arguments.begin(), stage.arguments.end(), shares) == 1);
   }
 

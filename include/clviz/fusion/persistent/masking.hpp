@@ -27,7 +27,8 @@ class Masking {
                              Doubt& doubt) {
     Masking masking(rewriter, edits, doubt);
     for (const Parameter& one : function.parameters) {
-      if (function.is_kernel && one.type.pointers == 0 && !masking.code_.may_change(one.name, function.body))
+      if (function.is_kernel && one.type.pointers == 0 && NumberType::of(one.type).lanes == 1 &&
+          !masking.code_.may_change(one.name, function.body))
         masking.fixed_.insert(one.name);
     }
     masking.is_certain_ = function.is_kernel && counts_loops;
@@ -150,9 +151,7 @@ class Masking {
     std::size_t call = range.first;
     while (!code_.synchronizes(call)) ++call;
     const std::size_t end = unit_.after(call + 1);
-    const bool follows_other_work = code_.any_of({range.first, call}, [&](std::size_t at) {
-      return is_among(unit_[at].text, " switch ? && || ") || (unit_[at].is(",") && code_.find(range.first, ",") == at);
-    });
+    const bool follows_other_work = code_.has({range.first, call}, " switch ? && || , ");
     if (code_.is_barrier(call) || follows_other_work || code_.synchronizes({call + 1, range.last}))
       return refuse(call), "";
     for (const TokenRange& argument : unit_.split_at_commas(inside(call + 1))) {

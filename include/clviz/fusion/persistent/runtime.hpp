@@ -49,7 +49,7 @@ CLVIZ_INLINE bool clviz_any(local uint* votes, bool mine) {
 )";
 
 /// The words before the table of stages, which are zero between launches. Each counter has a cache line of its own.
-inline constexpr std::size_t counter_words = 128;
+inline constexpr std::size_t counter_words = 160;
 
 /// For the first work-item of each group. Nothing here waits for a group that is not already running.
 ///
@@ -57,7 +57,8 @@ inline constexpr std::size_t counter_words = 128;
 /// has passed, and publishes the count: occupancy discovery, after Sorensen and others (OOPSLA 2016).
 /// A wait that outlasts its bound traps, which the driver reports as an error from every later call.
 inline constexpr const char* nvidia_source = R"(
-enum { clviz_poll = 0, clviz_residents = 32, clviz_arrivals = 64, clviz_exits = 96, clviz_closed = 1 << 30 };
+enum { clviz_poll = 0, clviz_residents = 32, clviz_arrivals = 64, clviz_exits = 96, clviz_owner = 128 };
+enum { clviz_closed = 1 << 30 };
 
 CLVIZ_INLINE uint clviz_peek(global uint* counter) {
   uint value;
@@ -79,8 +80,22 @@ CLVIZ_INLINE void clviz_arrive(global uint* counters) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counters + clviz_arrivals) : "memory");
 }
 
+// Launches that overlap take turns with the counters.
+CLVIZ_INLINE void clviz_claim(global uint* counters) {
+  ulong launch;
+  asm volatile("mov.u64 %0, %%gridid;" : "=l"(launch));
+  const uint own = (uint)launch | 1u << 31;
+  for (uint polls = 0; polls < CLVIZ_MAX_POLLS; ++polls) {
+    const uint owner = atomic_cmpxchg(counters + clviz_owner, 0, own);
+    asm volatile("fence.acq_rel.gpu;" : : : "memory");
+    if (owner == 0 || owner == own) return;
+  }
+  asm volatile("trap;");
+}
+
 // The rank and the number of residents. A group that came late has neither.
 CLVIZ_INLINE uint2 clviz_enter(global uint* counters) {
+  clviz_claim(counters);
   const uint ticket = atomic_inc(counters + clviz_poll);
   if (ticket >= clviz_closed) return 0;
   if (ticket != 0) return (uint2)(ticket, clviz_wait(counters + clviz_residents, 1));
@@ -96,6 +111,8 @@ CLVIZ_INLINE void clviz_leave(global uint* counters) {
   if (atomic_inc(counters + clviz_exits) != get_num_groups(0) - 1) return;
   asm volatile("fence.acq_rel.gpu;" : : : "memory");
   for (uint at = 0; at <= clviz_exits; at += 32) counters[at] = 0;
+  asm volatile("fence.acq_rel.gpu;" : : : "memory");
+  atomic_xchg(counters + clviz_owner, 0);
 }
 )";
 

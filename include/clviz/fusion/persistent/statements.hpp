@@ -80,11 +80,21 @@ class Statements {
     });
   }
 
+  bool has_global_fence(const Reading& reading) const {
+    return std::any_of(reading.functions.begin(), reading.functions.end(),
+                       [&](const Function* one) { return has(one->body, " CLK_GLOBAL_MEM_FENCE "); });
+  }
+
   /// Why a kernel cannot take turns with others on resident work-groups.
   Doubt why_not_resident(const Reading& reading) const {
     const bool has_loop = std::any_of(reading.functions.begin(), reading.functions.end(),
                                       [&](const Function* one) { return has(one->body, " for while do "); });
+    const char* const may_wait = "it has a loop and reads an atomic or volatile, so it may wait for another group";
     Doubt doubt;
+    for (const TokenRange& range : unit_.others) {
+      if (has_loop && has(range, " volatile ") && !has(range, " ( local __local "))
+        doubt.raise(unit_[range.first].line, may_wait);
+    }
     for (const Function* function : reading.functions) {
       for (std::size_t at = function->whole.first; at < function->whole.last; ++at) {
         const Token& token = unit_[at];
@@ -95,8 +105,7 @@ class Statements {
         const bool watches = (is_built_in && token.text.substr(0, 4) == "atom" && is_result_used(at)) ||
                              (token.is("volatile") && has({at - 3, at + 5}, " * global __global ") &&
                               !has({at - 3, at + 3}, " local __local "));
-        if (watches && has_loop)
-          doubt.raise(token.line, "it has a loop and reads an atomic or volatile, so it may wait for another group");
+        if (watches && has_loop) doubt.raise(token.line, may_wait);
       }
     }
     return doubt;

@@ -72,6 +72,17 @@ inline vulkan::Device make_device(const std::string& name) {
   return device;
 }
 
+inline const vulkan::Device& checked(const vulkan::Device& given) {
+  if (given.physical == VK_NULL_HANDLE || given.queue == VK_NULL_HANDLE)
+    throw Refusal("give the device's physical device and queue too.", CL_INVALID_DEVICE);
+  const vk::PhysicalDevice physical(given.physical);
+  const std::vector<vk::QueueFamilyProperties> families = physical.getQueueFamilyProperties();
+  if (physical.getProperties().apiVersion < VK_API_VERSION_1_2 || given.queue_family >= families.size() ||
+      !(families[given.queue_family].queueFlags & vk::QueueFlagBits::eCompute))
+    throw Refusal("pass a device of Vulkan 1.2, and a queue that can compute.", CL_INVALID_DEVICE);
+  return given;
+}
+
 inline void check_capabilities(const Module& module, vk::PhysicalDevice physical) {
   const Features chain = features_of(physical);
   const vk::PhysicalDeviceFeatures& core = chain.get().features;
@@ -84,9 +95,12 @@ inline void check_capabilities(const Module& module, vk::PhysicalDevice physical
       {spv::CapabilityImage1D, {VK_TRUE, ""}},
       {spv::CapabilitySampledBuffer, {VK_TRUE, ""}},
       {spv::CapabilityImageBuffer, {VK_TRUE, ""}},
-      {spv::CapabilityInt8, {v12.shaderInt8 & v12.storageBuffer8BitAccess, "shaderInt8 and storageBuffer8BitAccess"}},
+      {spv::CapabilityInt8,
+       {v12.shaderInt8 & v12.storageBuffer8BitAccess & v12.uniformAndStorageBuffer8BitAccess,
+        "shaderInt8 and 8-bit storage"}},
       {spv::CapabilityInt16,
-       {core.shaderInt16 & v11.storageBuffer16BitAccess, "shaderInt16 and storageBuffer16BitAccess"}},
+       {core.shaderInt16 & v11.storageBuffer16BitAccess & v11.uniformAndStorageBuffer16BitAccess,
+        "shaderInt16 and 16-bit storage"}},
       {spv::CapabilityInt64, {core.shaderInt64, "shaderInt64"}},
       {spv::CapabilityFloat16, {v12.shaderFloat16, "shaderFloat16"}},
       {spv::CapabilityFloat64, {core.shaderFloat64, "shaderFloat64"}},

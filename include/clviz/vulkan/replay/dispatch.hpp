@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,8 @@ class Dispatch {
   std::map<std::pair<std::uint32_t, std::uint32_t>, Binding> bindings;  ///< By set and binding.
   std::map<std::uint32_t, std::uint32_t> specialization;
   Bytes pushed;
+  std::set<std::size_t> pushed_sizes;  ///< Of the arguments in it.
+  std::size_t local_bytes = 0;         ///< Of the arguments.
   std::array<std::uint32_t, 3> groups{};
 
   /// `uses` says what the kernel does with each argument.
@@ -52,13 +55,11 @@ class Dispatch {
       throw Refusal("it has a global offset; compile it with -global-offset-push-constant.");
     for (const Module::Record& record : from.kernels.at(name)) add_argument(record, uses, memory);
     pushed.resize(round_up(pushed.size(), 4));
-    if (pushed.size() > limits.maxPushConstantsSize)
-      throw Refusal("it has more push constants than the device; lower -max-pushconstant-size.");
-    if (local_bytes_ > limits.maxComputeSharedMemorySize)
-      throw Refusal("it needs more local memory than the device has.", CL_OUT_OF_RESOURCES);
+    for (const auto& used : from.descriptors_of(name)) {
+      if (bindings.count(used) == 0)
+        throw Refusal("its module uses a descriptor that the reflection does not list.", CL_INVALID_BINARY);
+    }
     for (auto& [where, binding] : bindings) {
-      if (where.first >= limits.maxBoundDescriptorSets)
-        throw Refusal("it uses more descriptor sets than the device has.");
       if (binding.bytes.empty()) continue;
       binding.bytes.resize(round_up(binding.bytes.size(), 16));
       binding.offset = memory.add_constant(binding.bytes);
@@ -102,9 +103,11 @@ class Dispatch {
     std::size_t items = 1;
     for (std::size_t axis = 0; axis < 3; ++axis) {
       const std::size_t global = ranges_.global[axis];
+      const std::size_t most =
+          global / 128 > limits_->maxComputeWorkGroupCount[axis] ? limits_->maxComputeWorkGroupInvocations : 128;
       if (is_free)
-        local[axis] = std::min<std::size_t>(
-            {std::max<std::size_t>(global, 1), 128 / items, limits_->maxComputeWorkGroupSize[axis]});
+        local[axis] = std::max<std::size_t>(
+            1, std::min<std::size_t>({global, most / items, limits_->maxComputeWorkGroupSize[axis]}));
       while (is_free && global % local[axis] != 0) --local[axis];
       if (local[axis] == 0 || global % local[axis] != 0) mismatch();
       items *= local[axis];
@@ -203,7 +206,7 @@ class Dispatch {
     };
     const std::uint32_t mask = ask(CL_SAMPLER_NORMALIZED_COORDS) |
                                2 * (ask(CL_SAMPLER_ADDRESSING_MODE) - CL_ADDRESS_NONE) |
-                               (ask(CL_SAMPLER_FILTER_MODE) == CL_FILTER_LINEAR ? 32U : 16U);
+                               (ask(CL_SAMPLER_FILTER_MODE) == CL_FILTER_LINEAR ? linear_filter : 16U);
     bindings[{record[1], record[2]}] = {vk::DescriptorType::eSampler, nullptr, mask};
   }
 
@@ -223,11 +226,12 @@ class Dispatch {
         return bind_object(record, Type::eStorageImage, uses[record[0]], memory);
       case NonSemanticClspvReflectionArgumentSampler: return bind_sampler(record);
       case NonSemanticClspvReflectionArgumentPodPushConstant:
+        pushed_sizes.insert(record[2]);
         return put(pushed, record[1], value_of(record, record[2]), record[2]);
       case NonSemanticClspvReflectionArgumentWorkgroup: {
         const Arguments::Slot& slot = (*arguments_)[record[0]];
         if (slot.kind() != ArgumentKind::no_value || record[2] == 0) mismatch();
-        local_bytes_ += slot.size();
+        local_bytes += slot.size();
         specialization[record[1]] = static_cast<std::uint32_t>((slot.size() + record[2] - 1) / record[2]);
         return;
       }
@@ -244,7 +248,6 @@ class Dispatch {
   const Arguments* arguments_;
   const vk::PhysicalDeviceLimits* limits_;
   Ranges ranges_;
-  std::size_t local_bytes_ = 0;
 };
 
 }  // namespace detail::porting

@@ -14,6 +14,9 @@ namespace detail::porting {
 
 inline vk::DeviceSize round_up(vk::DeviceSize size, vk::DeviceSize step) { return (size + step - 1) / step * step; }
 
+/// In the mask of a sampler.
+inline constexpr std::uint32_t linear_filter = 32;
+
 inline vk::Format format_of(const cl_image_format& format) {
   using F = vk::Format;
   // For one, two and four channels.
@@ -132,7 +135,7 @@ class Memory {
                       : addressing == 6 ? Mode::eRepeat
                       : addressing == 8 ? Mode::eMirroredRepeat
                                         : Mode::eClampToEdge;
-    const vk::Filter filter = (mask & 32U) != 0 ? vk::Filter::eLinear : vk::Filter::eNearest;
+    const vk::Filter filter = (mask & linear_filter) != 0 ? vk::Filter::eLinear : vk::Filter::eNearest;
     vk::SamplerCreateInfo wanted({}, filter, filter, vk::SamplerMipmapMode::eNearest, mode, mode, mode);
     return *(known =
                  device_.createSamplerUnique(wanted.setUnnormalizedCoordinates((mask & 1U) == 0 ? VK_TRUE : VK_FALSE)));

@@ -63,20 +63,57 @@ class Module {
                     CL_INVALID_BINARY);
     }
     code.assign(words.begin(), words.begin() + 5);
-    for (std::size_t at = 5; at < words.size(); at += words[at] >> spv::WordCountShift) {
-      if (read(&words[at])) code.insert(code.end(), &words[at], &words[at] + (words[at] >> spv::WordCountShift));
+    const auto on_instruction = [](void* self, const spv_parsed_instruction_t* instruction) {
+      return without_throwing([&] { static_cast<Module*>(self)->add(*instruction); }) ? SPV_SUCCESS
+                                                                                      : SPV_ERROR_OUT_OF_MEMORY;
+    };
+    if (spvBinaryParse(context.get(), this, words.data(), words.size(), nullptr, on_instruction, nullptr) !=
+        SPV_SUCCESS)
+      throw Refusal("the module could not be read.", CL_OUT_OF_HOST_MEMORY);
+  }
+
+  /// The set and binding of each descriptor that a kernel's code uses.
+  std::set<std::pair<std::uint32_t, std::uint32_t>> descriptors_of(const std::string& kernel) const {
+    if (entry_points_.count(kernel) == 0)
+      throw Refusal("its module has no entry point of this name.", CL_INVALID_KERNEL_NAME);
+    std::set<std::pair<std::uint32_t, std::uint32_t>> found;
+    std::set<std::uint32_t> seen;
+    for (std::vector<std::uint32_t> pending{entry_points_.at(kernel)}; !pending.empty();) {
+      const std::uint32_t id = pending.back();
+      pending.pop_back();
+      if (descriptors_.count(id) != 0) found.insert(descriptors_.at(id));
+      if (uses_.count(id) != 0 && seen.insert(id).second)
+        pending.insert(pending.end(), uses_.at(id).begin(), uses_.at(id).end());
     }
+    return found;
   }
 
  private:
   /// It asks nothing of the host, and older headers lack it.
   static constexpr auto workgroup_variable_size = static_cast<Kind>(42);
 
+  void add(const spv_parsed_instruction_t& instruction) {
+    if (read(instruction.words)) code.insert(code.end(), instruction.words, instruction.words + instruction.num_words);
+    for (std::size_t at = 0; function_ != 0 && at < instruction.num_operands; ++at) {
+      const std::uint32_t word = instruction.words[instruction.operands[at].offset];
+      if (instruction.operands[at].type == SPV_OPERAND_TYPE_ID &&
+          (descriptors_.count(word) != 0 || instruction.opcode == spv::OpFunctionCall))
+        uses_[function_].insert(word);
+    }
+  }
+
   /// Returns whether the instruction stays in the code. The validator has checked its length and its strings.
   bool read(const std::uint32_t* words) {
     const auto text_at = [&](std::size_t at) { return std::string(reinterpret_cast<const char*>(words + at)); };
     switch (words[0] & spv::OpCodeMask) {
       case spv::OpCapability: capabilities.insert(static_cast<spv::Capability>(words[1])); return true;
+      case spv::OpEntryPoint: entry_points_[text_at(3)] = words[2]; return true;
+      case spv::OpFunction: function_ = words[2]; return true;
+      case spv::OpFunctionEnd: function_ = 0; return true;
+      case spv::OpDecorate:
+        if (words[2] == spv::DecorationDescriptorSet) descriptors_[words[1]].first = words[3];
+        if (words[2] == spv::DecorationBinding) descriptors_[words[1]].second = words[3];
+        return true;
       case spv::OpString: strings_[words[1]] = text_at(2); return true;
       case spv::OpConstant: constants_[words[2]] = words[3]; return true;
       case spv::OpExtension: return text_at(1) != "SPV_KHR_non_semantic_info";
@@ -109,6 +146,10 @@ class Module {
     }
   }
 
+  std::map<std::string, std::uint32_t> entry_points_;
+  std::map<std::uint32_t, std::pair<std::uint32_t, std::uint32_t>> descriptors_;
+  std::map<std::uint32_t, std::set<std::uint32_t>> uses_;  ///< The descriptors and functions that each function names.
+  std::uint32_t function_ = 0;
   std::map<std::uint32_t, std::string> strings_;
   std::map<std::uint32_t, std::uint32_t> constants_;
   std::map<std::uint32_t, bool> is_reflection_;  ///< For each non-semantic instruction set.

@@ -9,6 +9,7 @@
 
 #include "clviz/replay/recording.hpp"
 #include "clviz/vulkan/plan.hpp"
+#include "clviz/vulkan/replay/fit.hpp"
 #include "clviz/vulkan/replay/pipelines.hpp"
 #include "clviz/vulkan/replay/sources.hpp"
 #include "clviz/vulkan/replay/transfers.hpp"
@@ -36,7 +37,7 @@ class Port {
   /// The buffer's lock is held. Nothing refers to the buffer afterwards.
   Port(const Recording& recording, const vulkan::ReplayOptions& options)
       : plan(recording.snapshot()),
-        owner_(options.device.device != VK_NULL_HANDLE ? options.device : make_device(options.device_name)),
+        owner_(options.device.device != VK_NULL_HANDLE ? checked(options.device) : make_device(options.device_name)),
         device_(owner_.device),
         queue_(recording.queue(), true),
         memory_(owner_),
@@ -132,7 +133,7 @@ class Port {
 
   std::vector<Recorder> translate(const Recording& recording, const vulkan::Modules& modules) {
     const SnapshotData& data = plan.snapshot().data();
-    const vk::PhysicalDeviceLimits limits = vk::PhysicalDevice(owner_.physical).getProperties().limits;
+    const DeviceFit fit(owner_.physical);
     const cl::CommandQueue own(
         driver().clCreateCommandQueue(recording.target().context, recording.target().device, 0, nullptr));
     KernelUses uses;
@@ -143,7 +144,8 @@ class Port {
       try {
         if (step.launch() != nullptr) {
           Dispatch dispatch(step, Ranges(node.described()), uses.of(*step.kernel().info),
-                            module_for(step, node, modules, uses), limits, memory_);
+                            module_for(step, node, modules, uses), fit.limits, memory_);
+          fit.check(dispatch, Checks(recording.target()).local_bytes(step.launch()->kernel));
           for (const auto& bound : dispatch.bindings)
             binds_uniforms_ = binds_uniforms_ || (bound.second.object != nullptr &&
                                                   bound.second.type == vk::DescriptorType::eUniformBuffer);

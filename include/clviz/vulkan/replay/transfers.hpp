@@ -138,8 +138,8 @@ class Transfers {
   Recorder with_image(const Copy& copy, bool is_to_buffer) const {
     memory_.use(copy.buffer, is_to_buffer);
     memory_.use(copy.image, !is_to_buffer);
-    if (copy.offset % std::max<size_t>(Memory::info_of(copy.image).pixel_size, 4) != 0)
-      throw Refusal("Vulkan needs the buffer's offset to be a multiple of four and of the pixel size.");
+    if (copy.offset % Memory::info_of(copy.image).pixel_size != 0)
+      throw Refusal("Vulkan needs the buffer's offset to be a multiple of the pixel size.");
     return [&copy, &memory = memory_, is_to_buffer](vk::CommandBuffer commands) {
       const Place buffer = memory.place_of(copy.buffer);
       const vk::Image image = memory.place_of(copy.image).image;
