@@ -2925,20 +2925,37 @@ struct QueueState;
 /// Takes the commands of some queues in place of the driver. Only a program that captures compiles what is behind this.
 class Capture {
  public:
-  Capture() = default;
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
-  virtual ~Capture() = default;
 
   /// Nothing means that the capture has given way, and the call is to be made as usual.
-  virtual std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept = 0;
+  std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept { return add_(*this, command, call); }
   /// The error of a host wait, which spoils the capture, or `CL_SUCCESS` if the capture has given way.
-  virtual cl_int before_wait(Op op, Site site) noexcept = 0;
+  cl_int before_wait(Op op, Site site) noexcept { return before_wait_(*this, op, site); }
 
   /// A call on the queue failed before it got this far, so work is missing. The sentence is the last error.
-  virtual void failed(cl_int error, Site site) noexcept = 0;
+  void failed(cl_int error, Site site) noexcept { failed_(*this, error, site); }
   /// The application has let go of this queue, so it may never end the capture.
-  virtual void released(const QueueState& queue) noexcept = 0;
+  void released(const QueueState& queue) noexcept { released_(*this, queue); }
+
+ protected:
+  /// `Own` derives from this and has the four methods. They are not virtual because g++ would then compile all of
+  /// replay into every source file, in case it could guess the target of a call.
+  template <class Own>
+  explicit Capture(Own* /*self*/)
+      : add_([](Capture& self, const AnyCommand& command, const Call& call) {
+          return static_cast<Own&>(self).add(command, call);
+        }),
+        before_wait_([](Capture& self, Op op, Site site) { return static_cast<Own&>(self).before_wait(op, site); }),
+        failed_([](Capture& self, cl_int error, Site site) { static_cast<Own&>(self).failed(error, site); }),
+        released_([](Capture& self, const QueueState& queue) { static_cast<Own&>(self).released(queue); }) {}
+  ~Capture() = default;
+
+ private:
+  std::optional<cl_int> (*add_)(Capture&, const AnyCommand&, const Call&);
+  cl_int (*before_wait_)(Capture&, Op, Site);
+  void (*failed_)(Capture&, cl_int, Site);
+  void (*released_)(Capture&, const QueueState&);
 };
 
 /// What clviz keeps for one command queue.
@@ -13273,6 +13290,8 @@ namespace detail {
 
 class QueueCapture final : public Capture, public std::enable_shared_from_this<QueueCapture> {
  public:
+  QueueCapture() : Capture(this) {}
+
   /// Turns what a live fusion has collected into what is to run.
   using Transform = std::function<std::shared_ptr<Recording>(const std::shared_ptr<Recording>&)>;
 
@@ -13334,7 +13353,7 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     return capture->run(transforms);
   }
 
-  std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept override {
+  std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (recording_ == nullptr && transform_ && (*outcome_ != nullptr || !has_events_)) return std::nullopt;
     if (recording_ == nullptr)
@@ -13351,7 +13370,7 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     return error != CL_SUCCESS ? std::optional(error) : std::nullopt;
   }
 
-  cl_int before_wait(Op op, Site site) noexcept override {
+  cl_int before_wait(Op op, Site site) noexcept {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (transform_) return run(false);
     return spoil(fail(CL_INVALID_OPERATION, name_of(op),
@@ -13359,12 +13378,12 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
                  site);
   }
 
-  void failed(cl_int error, Site site) noexcept override {
+  void failed(cl_int error, Site site) noexcept {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (!transform_) spoil(error, site);
   }
 
-  void released(const QueueState& queue) noexcept override {
+  void released(const QueueState& queue) noexcept {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (recording_ == nullptr) return;
     if (&queue == members_.front()) {
@@ -14065,6 +14084,7 @@ cl_int as_c_call(Work work) noexcept {
 CLVIZ_END_NAMESPACE
 // Extension lookup, which hands out entry points that record.
 
+#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -14112,17 +14132,13 @@ inline bool starts_with(std::string_view text, std::string_view prefix) {
 }
 
 /// The extensions that clviz offers. Only a program that calls `provide_extensions` compiles what is behind this.
-class Provider {
- public:
-  Provider() = default;
-  Provider(const Provider&) = delete;
-  Provider& operator=(const Provider&) = delete;
-  virtual ~Provider() = default;
-
+/// Virtual functions would undo that, as they would for a `Capture`.
+struct Provider {
   /// Nothing if the name is the driver's business. Null hides an entry point that could not take clviz's handles.
-  virtual std::optional<void*> entry(std::string_view name) const noexcept = 0;
-  virtual cl_int device_info(cl_device_id device, cl_uint name, const Reply& reply) const noexcept = 0;
-  virtual cl_int platform_info(cl_platform_id platform, cl_uint name, const Reply& reply) const noexcept = 0;
+  std::function<std::optional<void*>(std::string_view name)> entry;
+  std::function<cl_int(cl_device_id, cl_uint name, const Reply&)> device_info;
+  std::function<cl_int(cl_platform_id, cl_uint name, const Reply&)> platform_info;
+  const Provider* replaced;  ///< Kept, because another thread may be using it.
 };
 
 struct Provided {
@@ -14549,12 +14565,11 @@ struct ExtensionVersions {
 
 namespace detail {
 
-class ExtensionProvider final : public Provider {
+class ExtensionProvider {
  public:
-  ExtensionProvider(Backend backend, ExtensionVersions versions, const Provider* replaced)
-      : backend_(backend), versions_(versions), replaced_(replaced) {}
+  ExtensionProvider(Backend backend, ExtensionVersions versions) : backend_(backend), versions_(versions) {}
 
-  std::optional<void*> entry(std::string_view name) const noexcept override {
+  std::optional<void*> entry(std::string_view name) const noexcept {
     if (void* record = record_entry(name, versions_.command_buffer)) return record;
     if (name == "clCreateCommandBufferKHR") {
       if (backend_ == Backend::automatic) return address_of(create_buffer_entry<Backend::automatic>);
@@ -14579,7 +14594,7 @@ class ExtensionProvider final : public Provider {
     return std::nullopt;
   }
 
-  cl_int device_info(cl_device_id device, cl_uint name, const Reply& reply) const noexcept override {
+  cl_int device_info(cl_device_id device, cl_uint name, const Reply& reply) const noexcept {
     const auto query = driver().clGetDeviceInfo;
     const auto queue_properties = [&] { return info<cl_command_queue_properties>(query, device, 0x102A); };
     if (device == nullptr) return CL_INVALID_DEVICE;
@@ -14600,7 +14615,7 @@ class ExtensionProvider final : public Provider {
     }
   }
 
-  cl_int platform_info(cl_platform_id platform, cl_uint name, const Reply& reply) const noexcept override {
+  cl_int platform_info(cl_platform_id platform, cl_uint name, const Reply& reply) const noexcept {
     const auto query = driver().clGetPlatformInfo;
     if (name == CL_PLATFORM_EXTENSIONS) return list_names(query, platform, name, reply);
     if (name == khr::platform_extensions_with_version) return list_versions(query, platform, name, reply);
@@ -14650,7 +14665,6 @@ class ExtensionProvider final : public Provider {
 
   Backend backend_;
   ExtensionVersions versions_;
-  [[maybe_unused]] const Provider* replaced_;  ///< Kept, because another thread may be using it.
 };
 
 }  // namespace detail
@@ -14664,7 +14678,10 @@ inline cl_int provide_extensions(Backend backend = Backend::automatic,
                                       "it needs interception, which is off; use clviz::CommandBuffer directly."));
   }
   auto& provider = detail::the<detail::Provided>().provider;
-  provider = new detail::ExtensionProvider(backend, versions, provider);
+  const detail::ExtensionProvider own(backend, versions);
+  provider = new detail::Provider{[own](std::string_view name) { return own.entry(name); },
+                                  [own](auto... query) { return own.device_info(query...); },
+                                  [own](auto... query) { return own.platform_info(query...); }, provider};
   return CL_SUCCESS;
 }
 
@@ -15795,7 +15812,7 @@ class Masking {
     }
     masking.is_certain_ = function.is_kernel && counts_loops;
     const std::string type = rewriter.result_type(function, edits);
-    const std::string block = masking.block(function.body.first);
+    std::string block = masking.block(function.body.first);
     if (type == "void ") return block;
     return fmt::format("{{ {0}clviz_result = ({0}){{0}};\n{1}return clviz_result; }}\n", type, block);
   }

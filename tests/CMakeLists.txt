@@ -35,7 +35,7 @@ endif()
 function(add_suite name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_settings)
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)
   add_dependencies(${name} mock_driver)
   add_test(NAME ${name}.device COMMAND ${name} "~[mock]~[usm]~[own-process]~[provided]~[apart]")
   add_test(NAME ${name}.mock COMMAND ${name} "[mock]${too_slow}")
@@ -55,8 +55,11 @@ set_tests_properties(tests.own_process PROPERTIES ENVIRONMENT "${mock_environmen
 add_test(NAME tests.provided COMMAND tests "[provided]")
 set_tests_properties(tests.provided PROPERTIES TIMEOUT 300)
 
-add_suite(wrappers_only ${wrapper_tests})
-target_compile_definitions(wrappers_only PRIVATE CLVIZ_NO_INTERCEPT)
+# The tests with threads are not among these.
+if(NOT CLVIZ_SANITIZE STREQUAL thread)
+  add_suite(wrappers_only ${wrapper_tests})
+  target_compile_definitions(wrappers_only PRIVATE CLVIZ_NO_INTERCEPT)
+endif()
 
 if(CLVIZ_BUILD_VULKAN)
   add_executable(vulkan_tests vulkan/replay_test.cpp)

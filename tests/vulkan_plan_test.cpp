@@ -111,7 +111,7 @@ TEST_CASE_METHOD(FusionRig, "events between queues become semaphores, and host w
 }
 
 TEST_CASE_METHOD(FusionRig, "a plan is valid DOT", "[graphviz]") {
-  clviz::set_name(b, "a \"name\"\\");
+  clviz::set_name(b, R"(a "name"\)");
   queue.enqueueFillBuffer(b, 1, 0, bytes);
   run(make_queue(), make_kernel("add", b, 1), {run(queue, make_kernel("add", b, 1))}).wait();
   std::ostringstream out;

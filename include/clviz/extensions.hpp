@@ -31,12 +31,11 @@ struct ExtensionVersions {
 
 namespace detail {
 
-class ExtensionProvider final : public Provider {
+class ExtensionProvider {
  public:
-  ExtensionProvider(Backend backend, ExtensionVersions versions, const Provider* replaced)
-      : backend_(backend), versions_(versions), replaced_(replaced) {}
+  ExtensionProvider(Backend backend, ExtensionVersions versions) : backend_(backend), versions_(versions) {}
 
-  std::optional<void*> entry(std::string_view name) const noexcept override {
+  std::optional<void*> entry(std::string_view name) const noexcept {
     if (void* record = record_entry(name, versions_.command_buffer)) return record;
     if (name == "clCreateCommandBufferKHR") {
       if (backend_ == Backend::automatic) return address_of(create_buffer_entry<Backend::automatic>);
@@ -61,7 +60,7 @@ class ExtensionProvider final : public Provider {
     return std::nullopt;
   }
 
-  cl_int device_info(cl_device_id device, cl_uint name, const Reply& reply) const noexcept override {
+  cl_int device_info(cl_device_id device, cl_uint name, const Reply& reply) const noexcept {
     const auto query = driver().clGetDeviceInfo;
     const auto queue_properties = [&] { return info<cl_command_queue_properties>(query, device, 0x102A); };
     if (device == nullptr) return CL_INVALID_DEVICE;
@@ -82,7 +81,7 @@ class ExtensionProvider final : public Provider {
     }
   }
 
-  cl_int platform_info(cl_platform_id platform, cl_uint name, const Reply& reply) const noexcept override {
+  cl_int platform_info(cl_platform_id platform, cl_uint name, const Reply& reply) const noexcept {
     const auto query = driver().clGetPlatformInfo;
     if (name == CL_PLATFORM_EXTENSIONS) return list_names(query, platform, name, reply);
     if (name == khr::platform_extensions_with_version) return list_versions(query, platform, name, reply);
@@ -132,7 +131,6 @@ class ExtensionProvider final : public Provider {
 
   Backend backend_;
   ExtensionVersions versions_;
-  [[maybe_unused]] const Provider* replaced_;  ///< Kept, because another thread may be using it.
 };
 
 }  // namespace detail
@@ -146,7 +144,10 @@ inline cl_int provide_extensions(Backend backend = Backend::automatic,
                                       "it needs interception, which is off; use clviz::CommandBuffer directly."));
   }
   auto& provider = detail::the<detail::Provided>().provider;
-  provider = new detail::ExtensionProvider(backend, versions, provider);
+  const detail::ExtensionProvider own(backend, versions);
+  provider = new detail::Provider{[own](std::string_view name) { return own.entry(name); },
+                                  [own](auto... query) { return own.device_info(query...); },
+                                  [own](auto... query) { return own.platform_info(query...); }, provider};
   return CL_SUCCESS;
 }
 

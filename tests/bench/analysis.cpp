@@ -102,4 +102,5 @@ int main(int count, char** words) {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   fmt::print("{:.2f} s, {} MB{}", time / 1e9, usage.ru_maxrss / 1000, outcome);
+  return 0;
 }

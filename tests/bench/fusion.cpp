@@ -73,4 +73,5 @@ int main(int count, char** words) {
   tower::Workspace workspace(graph, network, 1);
   workspace.forward(tower::Floats(tower::input_planes * tower::squares));
   print_row("tower, 4 blocks", workspace.queue(), [&] { workspace.enqueue_layers(1); });
+  return 0;
 }

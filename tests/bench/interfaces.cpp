@@ -163,4 +163,5 @@ int main(int count, char** words) {
   if (clviz::interception() == clviz::Interception::none) return 0;
   fmt::print("\n| Feature | 10 / 1,000 / 1,000,000 |\n|---|---|\n");
   print_features(context);
+  return 0;
 }

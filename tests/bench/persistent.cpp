@@ -129,4 +129,5 @@ int main(int count, char** words) {
     return print_tower(device, graph, std::stoul(words[1]), std::stoul(words[2]), std::stoul(words[3]), shapes), 0;
   print_tower(device, graph, 40, 64, 1);
   for (const std::size_t batch : {1U, 16U}) print_tower(device, graph, 20, 256, batch);
+  return 0;
 }

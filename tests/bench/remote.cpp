@@ -99,4 +99,5 @@ int main() {
   tower::Workspace workspace(graph, network, 1);
   workspace.forward(tower::Floats(tower::input_planes * tower::squares));
   print_rows("tower, 40 x 32", workspace.queue(), [&] { workspace.enqueue_layers(1); });
+  return 0;
 }

@@ -150,4 +150,5 @@ int main(int count, char** words) {
       way.empty() ? print_times(chain, length) : print_overhead(chain, length, way);
     }
   }
+  return 0;
 }

@@ -68,4 +68,5 @@ int main(int count, char** words) {
   workspace.forward(tower::Floats(tower::input_planes * tower::squares));
   print_row(
       "tower, 40 x 64", workspace.queue(), [&] { workspace.enqueue_layers(1); }, options);
+  return 0;
 }

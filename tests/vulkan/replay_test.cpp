@@ -57,6 +57,12 @@ struct VulkanRig : FusionRig {
 
   std::string take_messages() { return std::exchange(validated.messages, {}); }
 
+  void check_no_messages() {
+    const std::string messages = take_messages();
+    INFO(messages.substr(0, 1200));
+    CHECK(messages.empty());
+  }
+
   /// Runs the commands on both APIs, from the same contents, and leaves Vulkan's results in the buffers.
   void compare() {
     commands.finalizeCommandBuffer();
@@ -74,7 +80,7 @@ struct VulkanRig : FusionRig {
       REQUIRE(replay.download() == CL_SUCCESS);
       CHECK(read_all() == expected);
     }
-    CHECK(take_messages().substr(0, 1200) == "");
+    check_no_messages();
   }
 
   std::string refusal() {
@@ -82,7 +88,7 @@ struct VulkanRig : FusionRig {
     cl_int error = CL_SUCCESS;
     CHECK_FALSE(vulkan::Replay(commands, porting, &error));
     CHECK(error != CL_SUCCESS);
-    CHECK(take_messages().empty());
+    check_no_messages();
     return clviz::last_error();
   }
 
@@ -233,7 +239,7 @@ TEST_CASE_METHOD(VulkanRig, "tower gives OpenCL's outputs") {
   const tower::Outputs outputs =
       workspace.forward(planes, [&](std::size_t) { replay.upload(), replay.submit(), replay.download(); });
   CHECK(tower::difference(workspace.forward(planes), outputs) < 1e-4F);
-  CHECK(take_messages().substr(0, 1200) == "");
+  check_no_messages();
 }
 
 TEST_CASE_METHOD(VulkanRig, "what cannot run right is refused with its cause") {

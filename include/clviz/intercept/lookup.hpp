@@ -1,6 +1,7 @@
 // Extension lookup, which hands out entry points that record.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -43,17 +44,13 @@ inline bool starts_with(std::string_view text, std::string_view prefix) {
 }
 
 /// The extensions that clviz offers. Only a program that calls `provide_extensions` compiles what is behind this.
-class Provider {
- public:
-  Provider() = default;
-  Provider(const Provider&) = delete;
-  Provider& operator=(const Provider&) = delete;
-  virtual ~Provider() = default;
-
+/// Virtual functions would undo that, as they would for a `Capture`.
+struct Provider {
   /// Nothing if the name is the driver's business. Null hides an entry point that could not take clviz's handles.
-  virtual std::optional<void*> entry(std::string_view name) const noexcept = 0;
-  virtual cl_int device_info(cl_device_id device, cl_uint name, const Reply& reply) const noexcept = 0;
-  virtual cl_int platform_info(cl_platform_id platform, cl_uint name, const Reply& reply) const noexcept = 0;
+  std::function<std::optional<void*>(std::string_view name)> entry;
+  std::function<cl_int(cl_device_id, cl_uint name, const Reply&)> device_info;
+  std::function<cl_int(cl_platform_id, cl_uint name, const Reply&)> platform_info;
+  const Provider* replaced;  ///< Kept, because another thread may be using it.
 };
 
 struct Provided {

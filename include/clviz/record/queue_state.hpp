@@ -21,20 +21,37 @@ struct QueueState;
 /// Takes the commands of some queues in place of the driver. Only a program that captures compiles what is behind this.
 class Capture {
  public:
-  Capture() = default;
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
-  virtual ~Capture() = default;
 
   /// Nothing means that the capture has given way, and the call is to be made as usual.
-  virtual std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept = 0;
+  std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept { return add_(*this, command, call); }
   /// The error of a host wait, which spoils the capture, or `CL_SUCCESS` if the capture has given way.
-  virtual cl_int before_wait(Op op, Site site) noexcept = 0;
+  cl_int before_wait(Op op, Site site) noexcept { return before_wait_(*this, op, site); }
 
   /// A call on the queue failed before it got this far, so work is missing. The sentence is the last error.
-  virtual void failed(cl_int error, Site site) noexcept = 0;
+  void failed(cl_int error, Site site) noexcept { failed_(*this, error, site); }
   /// The application has let go of this queue, so it may never end the capture.
-  virtual void released(const QueueState& queue) noexcept = 0;
+  void released(const QueueState& queue) noexcept { released_(*this, queue); }
+
+ protected:
+  /// `Own` derives from this and has the four methods. They are not virtual because g++ would then compile all of
+  /// replay into every source file, in case it could guess the target of a call.
+  template <class Own>
+  explicit Capture(Own* /*self*/)
+      : add_([](Capture& self, const AnyCommand& command, const Call& call) {
+          return static_cast<Own&>(self).add(command, call);
+        }),
+        before_wait_([](Capture& self, Op op, Site site) { return static_cast<Own&>(self).before_wait(op, site); }),
+        failed_([](Capture& self, cl_int error, Site site) { static_cast<Own&>(self).failed(error, site); }),
+        released_([](Capture& self, const QueueState& queue) { static_cast<Own&>(self).released(queue); }) {}
+  ~Capture() = default;
+
+ private:
+  std::optional<cl_int> (*add_)(Capture&, const AnyCommand&, const Call&);
+  cl_int (*before_wait_)(Capture&, Op, Site);
+  void (*failed_)(Capture&, cl_int, Site);
+  void (*released_)(Capture&, const QueueState&);
 };
 
 /// What clviz keeps for one command queue.

@@ -14,6 +14,8 @@ namespace detail {
 
 class QueueCapture final : public Capture, public std::enable_shared_from_this<QueueCapture> {
  public:
+  QueueCapture() : Capture(this) {}
+
   /// Turns what a live fusion has collected into what is to run.
   using Transform = std::function<std::shared_ptr<Recording>(const std::shared_ptr<Recording>&)>;
 
@@ -75,7 +77,7 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     return capture->run(transforms);
   }
 
-  std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept override {
+  std::optional<cl_int> add(const AnyCommand& command, const Call& call) noexcept {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (recording_ == nullptr && transform_ && (*outcome_ != nullptr || !has_events_)) return std::nullopt;
     if (recording_ == nullptr)
@@ -92,7 +94,7 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
     return error != CL_SUCCESS ? std::optional(error) : std::nullopt;
   }
 
-  cl_int before_wait(Op op, Site site) noexcept override {
+  cl_int before_wait(Op op, Site site) noexcept {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (transform_) return run(false);
     return spoil(fail(CL_INVALID_OPERATION, name_of(op),
@@ -100,12 +102,12 @@ class QueueCapture final : public Capture, public std::enable_shared_from_this<Q
                  site);
   }
 
-  void failed(cl_int error, Site site) noexcept override {
+  void failed(cl_int error, Site site) noexcept {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (!transform_) spoil(error, site);
   }
 
-  void released(const QueueState& queue) noexcept override {
+  void released(const QueueState& queue) noexcept {
     const std::lock_guard<std::recursive_mutex> lock(mutex_);
     if (recording_ == nullptr) return;
     if (&queue == members_.front()) {

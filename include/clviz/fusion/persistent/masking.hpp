@@ -33,7 +33,7 @@ class Masking {
     }
     masking.is_certain_ = function.is_kernel && counts_loops;
     const std::string type = rewriter.result_type(function, edits);
-    const std::string block = masking.block(function.body.first);
+    std::string block = masking.block(function.body.first);
     if (type == "void ") return block;
     return fmt::format("{{ {0}clviz_result = ({0}){{0}};\n{1}return clviz_result; }}\n", type, block);
   }
