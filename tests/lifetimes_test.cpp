@@ -8,7 +8,7 @@
 namespace test {
 namespace {
 
-TEST_CASE_METHOD(Rig, "graphs, queues and buffers may end in any order with work in flight", "[gates][release-while-held]") {
+TEST_CASE_METHOD(Rig, "graphs, queues and buffers may end in any order with work in flight", "[gates]") {
   std::array<std::size_t, 4> order{};
   std::iota(order.begin(), order.end(), 0);
   do {

@@ -113,7 +113,9 @@ TEST_CASE_METHOD(FusionRig, "events between queues become semaphores, and host w
 TEST_CASE_METHOD(FusionRig, "a plan is valid DOT", "[graphviz]") {
   clviz::set_name(b, R"(a "name"\)");
   queue.enqueueFillBuffer(b, 1, 0, bytes);
-  run(make_queue(), make_kernel("add", b, 1), {run(queue, make_kernel("add", b, 1))}).wait();
+  const Events first{run(queue, make_kernel("add", b, 1))};
+  queue.flush();
+  run(make_queue(), make_kernel("add", b, 1), first).wait();
   std::ostringstream out;
   REQUIRE(vulkan::print_dot(vulkan::make_plan(graph.snapshot()), out) == CL_SUCCESS);
   const std::string picture = render(out.str());
