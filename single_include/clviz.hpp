@@ -9267,7 +9267,6 @@ CLVIZ_END_NAMESPACE
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -9615,6 +9614,11 @@ cl_int submit(const Command& command, const Call& call) {
 
 }  // namespace detail
 CLVIZ_END_NAMESPACE
+// Runs the steps of a command buffer through the back end that suits the device, the queue and the call.
+
+#include <optional>
+#include <vector>
+
 // Which drivers' own command buffers to use.
 
 #include <string>
@@ -11775,6 +11779,105 @@ CLVIZ_END_NAMESPACE
 CLVIZ_BEGIN_NAMESPACE
 namespace detail {
 
+inline bool is_in_order(cl_command_queue_properties flags) {
+  return (flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0;
+}
+
+class Player {
+ public:
+  /// `queue` is the buffer's own, and outlives this.
+  Player(cl_command_queue queue, cl_command_queue_properties flags, const Target& target, Backend wanted)
+      : queue_(queue),
+        flags_(flags),
+        target_(target),
+        support_(target),
+        choice_(choose_backend(wanted, target, support_)),
+        insists_(wanted == Backend::native) {
+    if (is_remote(target.device)) remote_.emplace(target, support_, ProgramCache::of(queue, target));
+  }
+
+  const Choice& choice() const { return choice_; }
+  /// Null on a local device.
+  const RemoteReplay* remote() const { return remote_ ? &*remote_ : nullptr; }
+
+  bool takes(Op op) const { return !insists_ || support_.has(op); }
+
+  void note_added(Op op) {
+    if (choice_.is_native && !remote_ && !support_.has(op))
+      choice_ = {false, "The buffer has a command that the driver's command buffers cannot hold."};
+  }
+
+  void note_replaced(std::size_t index, const Step& step) {
+    native_.reset();
+    if (remote_) remote_->reset();
+    emulation_.refresh(index, step);
+  }
+
+  /// Without `prepares`, the driver's buffer is made at the first replay.
+  cl_int finalize(const Steps& steps, const Dag& dag, bool prepares) {
+    emulation_ = Emulation(steps, target_.context);
+    return prepares ? prepare(steps, dag, queue_, flags_) : CL_SUCCESS;
+  }
+
+  /// `flags` are those of the call's queue.
+  cl_int replay(const Steps& steps, const Dag& dag, const Call& call, cl_command_queue_properties flags) {
+    const bool is_timed = call.event != nullptr && (flags & CL_QUEUE_PROFILING_ENABLE) != 0;
+    std::vector<cl_event> starts;
+    const cl_int error = play(steps, dag, call, flags, is_timed ? &starts : nullptr);
+    if (error != CL_SUCCESS) {
+      for (cl_event start : starts) driver().clReleaseEvent(start);
+    } else if (call.event != nullptr) {
+      keep_books(
+          [&] { the<SpecialEvents>().add_replay(*call.event, std::move(starts), remote_ ? target_.device : nullptr); });
+    }
+    return error;
+  }
+
+ private:
+  /// Drivers do not make an empty buffer obey its wait list, so that is left to the emulation.
+  cl_int prepare(const Steps& steps, const Dag& dag, cl_command_queue queue, cl_command_queue_properties flags) {
+    if (!emulation_.has_work() || (!remote_ && (!choice_.is_native || native_))) return CL_SUCCESS;
+    const auto command_of = [&](Index step, Storable& command) { return command = steps[step]->command(), CL_SUCCESS; };
+    const cl_int error =
+        remote_ ? remote_->prepare(steps, queue, flags, choice_.is_native)
+                : native_.build(support_, queue, emulation_.plan(steps, dag, is_in_order(flags)), command_of);
+    if (error == CL_SUCCESS || error == CL_DEVICE_NOT_AVAILABLE || insists_ || !choice_.is_native) return error;
+    choice_ = {false, "The driver refused the command buffer."};
+    return prepare(steps, dag, queue, flags);
+  }
+
+  cl_int play(const Steps& steps, const Dag& dag, const Call& call, cl_command_queue_properties flags,
+              std::vector<cl_event>* starts) {
+    if (remote_ && emulation_.has_work()) {
+      const cl_int error = prepare(steps, dag, call.queue, flags);
+      return error != CL_SUCCESS ? error : remote_->replay(steps, call, flags, starts);
+    }
+    // Drivers take only a queue like the first, and their timestamps do not span a replay. On an out-of-order queue,
+    // PoCL's event waits for unrelated commands too.
+    if (choice_.is_native && flags == flags_ && starts == nullptr && (call.event == nullptr || is_in_order(flags))) {
+      if (const cl_int error = prepare(steps, dag, queue_, flags)) return error;
+      if (native_) return native_.replay(call);
+    }
+    return emulation_.replay(steps, dag, call, is_in_order(flags), starts);
+  }
+
+  cl_command_queue queue_;
+  cl_command_queue_properties flags_;
+  Target target_;
+  NativeSupport support_;
+  Choice choice_;
+  bool insists_;  ///< On the driver's command buffers.
+  Emulation emulation_;
+  NativeBuffer native_;
+  std::optional<RemoteReplay> remote_;
+};
+
+}  // namespace detail
+CLVIZ_END_NAMESPACE
+
+CLVIZ_BEGIN_NAMESPACE
+namespace detail {
+
 class Recording;
 class Update;
 
@@ -11819,9 +11922,9 @@ class Recording {
       return nullptr;
     }
     auto recording = std::make_shared<Recording>(queue, target, options);
-    const bool is_refused = options.backend == Backend::native && !recording->choice_.is_native;
+    const bool is_refused = options.backend == Backend::native && !recording->choice().is_native;
     error = is_refused
-                ? fail(CL_INVALID_OPERATION, call, std::string(recording->choice_.reason) + " Use Backend::automatic.")
+                ? fail(CL_INVALID_OPERATION, call, std::string(recording->choice().reason) + " Use Backend::automatic.")
                 : CL_SUCCESS;
     return is_refused ? nullptr : recording;
   }
@@ -11829,15 +11932,13 @@ class Recording {
   Recording(cl_command_queue queue, const Target& target, const CommandBufferOptions& options)
       : target_(target),
         options_(options),
-        support_(target),
-        choice_(choose_backend(options.backend, target, support_)),
-        queue_properties_(properties_of(queue)) {
+        queue_properties_(properties_of(queue)),
+        player_(queue, queue_properties_, target, options.backend) {
     driver().clRetainCommandQueue(queue);
     queue_.reset(queue, driver().clReleaseCommandQueue);
     if (const ScopeInfo* scope = this_thread().scope)
       base_scope_ = std::static_pointer_cast<const ScopeInfo>(scope->shared_from_this());
     add_queue(queue);
-    if (is_remote(target.device)) remote_.emplace(target, support_, programs());
   }
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
@@ -11853,7 +11954,7 @@ class Recording {
   cl_command_queue queue() const { return queue_.get(); }
   const Target& target() const { return target_; }
   const CommandBufferOptions& options() const { return options_; }
-  const Choice& choice() const { return choice_; }
+  const Choice& choice() const { return player_.choice(); }
   std::shared_ptr<ProgramCache> programs() const { return ProgramCache::of(queue(), target_); }
   const Steps& steps() const { return steps_; }
   const Ordering& ordering() const { return ordering_; }
@@ -11869,7 +11970,7 @@ class Recording {
     const QueueState* state = the<QueueTable>().find(queue);
     std::string name = state != nullptr ? state->info->name.get() : "";
     queues_.push_back({name.empty() ? "q" + std::to_string(queues_.size()) : std::move(name),
-                       is_in_order(properties_of(queue)), is_remote(target_.device)});
+                       is_in_order(properties_of(queue)), player_.remote() != nullptr});
     ordering_.add_queue(queues_.back().in_order, 0);
     return count_of(queues_) - 1;
   }
@@ -11931,10 +12032,9 @@ class Recording {
 
   /// Takes over the commands of a finalized sibling.
   void take_commands(Recording& other) {
-    std::tie(queues_, ordering_, steps_, dag_, emulation_, native_, choice_) =
+    std::tie(queues_, ordering_, steps_, dag_, player_) =
         std::forward_as_tuple(std::move(other.queues_), std::move(other.ordering_), std::move(other.steps_), other.dag_,
-                              std::move(other.emulation_), other.native_, other.choice_);
-    remote_ = std::move(other.remote_);
+                              std::move(other.player_));
     info_.reset();
   }
 
@@ -11962,9 +12062,7 @@ class Recording {
   cl_int finalize(bool prepares_native = true) {
     if (dag_ != nullptr)
       return fail(CL_INVALID_OPERATION, "clFinalizeCommandBufferKHR", "the buffer is already finalized.");
-    emulation_ = Emulation(steps_, target_.context);
-    if (const cl_int error =
-            incomplete_ == 0 && prepares_native ? prepare_native(queue(), queue_properties_) : CL_SUCCESS)
+    if (const cl_int error = player_.finalize(steps_, ordering_.dag(), incomplete_ == 0 && prepares_native))
       return error;
     dag_ = std::make_shared<Dag>(ordering_.dag());
     return CL_SUCCESS;
@@ -11974,7 +12072,9 @@ class Recording {
   cl_int make_step(Storable command, FrozenKernel kernel, Provenance source, const char* call,
                    std::unique_ptr<const Step>& step) const {
     std::array<size_t, 3> required{};
-    const Checks checks(target_, remote_ && kernel.info != nullptr ? remote_->required_group(*kernel.info) : required);
+    const Checks checks(target_, player_.remote() != nullptr && kernel.info != nullptr
+                                     ? player_.remote()->required_group(*kernel.info)
+                                     : required);
     if (auto* launch = std::get_if<NDRange>(&command)) {
       launch->kernel = kernel.own.get();
       // Older drivers insist on being told the size that the kernel requires.
@@ -12000,17 +12100,15 @@ class Recording {
       own = driver().clCloneKernel(kernel.original(), &error);
     if (error != CL_SUCCESS) return fail_in_driver(error, "clCreateKernel");
     kernel.own.reset(own, driver().clReleaseKernel);
-    if (remote_) shared_kernels_[{program, kernel.info->name}] = kernel.own;
+    if (player_.remote() != nullptr) shared_kernels_[{program, kernel.info->name}] = kernel.own;
     return kernel.bind(Arguments(kernel.arguments.size()));
   }
 
   /// Puts an updated step in the place of the old one.
   void replace(std::size_t index, std::unique_ptr<const Step> step) {
     if (!steps_[index]->kernel().arguments.is_complete() && step->kernel().arguments.is_complete()) --incomplete_;
-    native_.reset();
-    if (remote_) remote_->reset();
     info_.reset();
-    emulation_.refresh(index, *step);
+    player_.note_replaced(index, *step);
     steps_[index] = std::move(step);
   }
 
@@ -12046,15 +12144,12 @@ class Recording {
   static cl_command_queue_properties properties_of(cl_command_queue queue) {
     return info<cl_command_queue_properties>(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES);
   }
-  static bool is_in_order(cl_command_queue_properties flags) {
-    return (flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0;
-  }
 
   Fault check_room(Op op, std::size_t count) const {
     return first_of(unless(dag_ == nullptr, CL_INVALID_OPERATION, "the buffer is finalized; record into a new one."),
                     unless(steps_.size() + count <= max_commands, CL_OUT_OF_RESOURCES,
                            "a buffer holds up to 16,777,216 commands; use several."),
-                    unless(options_.backend != Backend::native || support_.has(op), CL_INVALID_OPERATION,
+                    unless(player_.takes(op), CL_INVALID_OPERATION,
                            "the driver's command buffers cannot hold this command; use Backend::automatic."));
   }
 
@@ -12070,9 +12165,7 @@ class Recording {
     steps_.push_back(std::move(step));
     if (steps_.back()->launch() != nullptr) last_launch_[steps_.back()->kernel().original()] = steps_.size() - 1;
     if (!steps_.back()->kernel().arguments.is_complete()) ++incomplete_;
-    if (choice_.is_native && !remote_ && !support_.has(op_of(steps_.back()->command()))) {
-      choice_ = {false, "The buffer has a command that the driver's command buffers cannot hold."};
-    }
+    player_.note_added(op_of(steps_.back()->command()));
   }
 
   cl_int freeze(const NDRange& launch, const char* call, FrozenKernel& kernel) const {
@@ -12125,46 +12218,6 @@ class Recording {
     return {};
   }
 
-  /// Drivers do not make an empty buffer obey its wait list, so that is left to the emulation.
-  cl_int prepare_native(cl_command_queue on, cl_command_queue_properties flags) {
-    if (!emulation_.has_work() || (!remote_ && (!choice_.is_native || native_))) return CL_SUCCESS;
-    const cl_int error =
-        remote_ ? remote_->prepare(steps_, on, flags, choice_.is_native)
-                : native_.build(
-                      support_, on, emulation_.plan(steps_, ordering_.dag(), is_in_order(flags)),
-                      [&](Index step, Storable& command) { return command = steps_[step]->command(), CL_SUCCESS; });
-    if (error == CL_SUCCESS || error == CL_DEVICE_NOT_AVAILABLE || options_.backend == Backend::native ||
-        !choice_.is_native)
-      return error;
-    choice_ = {false, "The driver refused the command buffer."};
-    return prepare_native(on, flags);
-  }
-
-  cl_int replay(const Call& call, cl_command_queue_properties flags) {
-    const bool is_timed = call.event != nullptr && (flags & CL_QUEUE_PROFILING_ENABLE) != 0;
-    const bool is_remote_work = remote_ && emulation_.has_work();
-    // Drivers take only a queue like the first, and their timestamps do not span a replay. On an out-of-order queue,
-    // PoCL's event waits for unrelated commands too.
-    const bool suits_native = !remote_ && choice_.is_native && flags == queue_properties_ && !is_timed &&
-                              (call.event == nullptr || is_in_order(flags));
-    if (const cl_int error =
-            suits_native || is_remote_work ? prepare_native(remote_ ? call.queue : queue(), flags) : CL_SUCCESS)
-      return error;
-    std::vector<cl_event> starts;
-    const cl_int error =
-        is_remote_work ? remote_->replay(steps_, call, flags, is_timed ? &starts : nullptr)
-        : suits_native && native_
-            ? native_.replay(call)
-            : emulation_.replay(steps_, ordering_.dag(), call, is_in_order(flags), is_timed ? &starts : nullptr);
-    if (error != CL_SUCCESS) {
-      for (cl_event start : starts) driver().clReleaseEvent(start);
-    } else if (call.event != nullptr) {
-      keep_books(
-          [&] { the<SpecialEvents>().add_replay(*call.event, std::move(starts), remote_ ? target_.device : nullptr); });
-    }
-    return error;
-  }
-
   const ReplayInfo& replay_info() {
     if (info_ != nullptr) return *info_;
     const auto made = std::make_shared<ReplayInfo>();
@@ -12177,8 +12230,7 @@ class Recording {
   std::shared_ptr<_cl_command_queue> queue_;
   Target target_;
   CommandBufferOptions options_;
-  NativeSupport support_;
-  Choice choice_;
+
   cl_command_queue_properties queue_properties_;
   std::shared_ptr<const ScopeInfo> base_scope_;  ///< A replay is drawn in its own caller's scopes, not in these.
   std::vector<RecordedQueue> queues_;
@@ -12187,9 +12239,7 @@ class Recording {
   std::unordered_map<cl_kernel, std::size_t> last_launch_;
   std::size_t incomplete_ = 0;
   std::shared_ptr<const Dag> dag_;  ///< Null until finalized.
-  Emulation emulation_;
-  NativeBuffer native_;
-  std::optional<RemoteReplay> remote_;
+  Player player_;
   /// On a remote device, the one object for all launches of a kernel.
   mutable std::map<std::pair<cl_program, std::string>, std::shared_ptr<_cl_kernel>> shared_kernels_;
   std::shared_ptr<const ReplayInfo> info_;
@@ -12197,7 +12247,8 @@ class Recording {
 
 inline cl_int Replay::enqueue(const Call& call) const {
   cl_int error = CL_OUT_OF_HOST_MEMORY;
-  without_throwing([&] { error = recording.replay(call, properties); });
+  without_throwing(
+      [&] { error = recording.player_.replay(recording.steps_, recording.ordering_.dag(), call, properties); });
   return error;
 }
 
